@@ -1,0 +1,7 @@
+"""What the tests stand on: a tiny model, and real and scripted servers on loopback."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+INSTALLED = ROOT / ".rig"
+TINY_KIMI = Path(__file__).resolve().parent / "tiny_kimi"
