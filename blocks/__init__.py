@@ -1,0 +1,1 @@
+"""Prefect blocks: settings and secrets that are edited in the UI."""

@@ -1,0 +1,1 @@
+"""Deployment files: systemd units and a compose file."""

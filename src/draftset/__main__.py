@@ -1,0 +1,3 @@
+from draftset.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Three ways to turn a call into token ids."""

@@ -1,0 +1,1 @@
+"""What differs between models: markers, parsers, templates and tokenizers."""

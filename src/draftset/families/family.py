@@ -1,0 +1,72 @@
+"""A family is a row of data that says how one kind of model writes its replies."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from draftset.settings import Settings
+
+
+class Family(Settings):
+    """How one kind of model marks its reasoning and its tool calls."""
+
+    name: str
+    """What the family is called in messages and manifests."""
+    think_open: str = ""
+    """The marker that begins reasoning, in the prompt or the reply."""
+    think_close: str = ""
+    """The marker that ends reasoning. Empty for a model that does not reason."""
+    thinking_switch: str = ""
+    """The chat template option that turns thinking on and off. Empty if it is always on."""
+    reasoning_parser: str = ""
+    """SGLang's `--reasoning-parser` for this model."""
+    tool_call_parser: str = ""
+    """SGLang's `--tool-call-parser` for this model."""
+    stop_tokens: list[str] = []
+    """The tokens that end a turn; the first ends an ordinary answer."""
+    tool_markers: list[str] = []
+    """Every marker that a tool call is written with; the first begins the calls."""
+    tool_call_pattern: str = ""
+    """A regular expression for one call, with the groups `name` and `arguments`."""
+    argument_pattern: str = ""
+    """For arguments that are not JSON: one argument, with the groups `key` and `value`."""
+    tool_call_id: str = "call_{index}"
+    """The form of call ids in the history, from `{name}` and `{index}`."""
+    history_arguments: Literal["object", "text"] = "object"
+    """How the chat template wants the arguments of earlier calls."""
+    chat_only: bool = False
+    """Only a server can render and parse this family, so it needs the chat engine."""
+    thinking_sampling: dict[str, Any] = {}
+    """The maker's sampling with thinking on."""
+    instant_sampling: dict[str, Any] = {}
+    """The maker's sampling with thinking off."""
+
+    @property
+    def reasons(self) -> bool:
+        return bool(self.think_close or self.reasoning_parser)
+
+    @property
+    def think_markers(self) -> list[str]:
+        return [marker for marker in (self.think_open, self.think_close) if marker]
+
+    @field_validator("tool_call_pattern", "argument_pattern")
+    @classmethod
+    def _has_its_groups(cls, pattern: str, info: Any) -> str:
+        groups = (
+            {"key", "value"} if info.field_name == "argument_pattern" else {"name", "arguments"}
+        )
+        try:
+            missing = groups - set(re.compile(pattern).groupindex)
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from error
+        if pattern and missing:
+            raise ValueError(f"needs the named groups {' and '.join(sorted(groups))}")
+        return pattern
+
+    @field_validator("tool_call_id")
+    @classmethod
+    def _numbers_the_calls(cls, form: str) -> str:
+        if "{index}" not in form:
+            raise ValueError("needs {index}, so that calls differ")
+        return form

@@ -1,0 +1,1 @@
+"""What makes a reply bad, and how many bad replies fail a dataset."""

@@ -1,0 +1,1 @@
+"""Making the missing calls while keeping every server full."""

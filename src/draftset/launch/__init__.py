@@ -1,0 +1,1 @@
+"""Starting and stopping SGLang: here, over SSH, or as a systemd unit."""

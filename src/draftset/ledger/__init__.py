@@ -1,0 +1,1 @@
+"""Conversations matched against the store: what is kept, rejected and still missing."""

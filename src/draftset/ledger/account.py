@@ -1,0 +1,78 @@
+"""What became of one dataset's conversations. This is the manifest's `datasets.<name>`."""
+
+from pydantic import BaseModel
+
+# Upper bounds, in tokens, of the bins in every histogram of lengths. The last bin is open.
+LENGTH_BINS = [2**power for power in range(4, 18)]
+
+
+class Example(BaseModel):
+    """A rejected reply, its texts shortened."""
+
+    reason: str
+    sample_id: str
+    turn: int
+    prompt: str
+    reasoning: str
+    content: str
+    error: str = ""
+
+
+class Gate(BaseModel):
+    reason: str
+    count: int
+    share: float
+    first_attempt_share: float
+    limit: float
+    passed: bool
+
+
+class Acceptance(BaseModel):
+    """Replies decoded with a draft. Acceptance length is tokens / verify_steps."""
+
+    context_up_to: int | None  # a bin of prompt plus reply tokens; None is the open last one
+    replies: int
+    tokens: int
+    verify_steps: int
+
+
+class Replies(BaseModel):
+    """Counts over the current attempt of each call."""
+
+    total: int = 0
+    kept: int = 0
+    rejected: dict[str, int] = {}
+    missing: int = 0  # calls known to be needed; later turns may follow from them
+    too_long: int = 0  # later turns that outgrew the context; their earlier turns stay
+    truncated: int = 0
+    inexact: int = 0
+    supervised_tokens: int = 0
+    reasoning_tokens: int = 0
+    reply_lengths: list[int] = []  # kept replies by LENGTH_BINS
+    reasoning_lengths: list[int] = []  # the same, for their reasoning
+    reasoning_shares: list[int] = []  # kept replies by tenths of reasoning
+    acceptance: list[Acceptance] = []
+
+
+class Account(BaseModel):
+    """read = skipped + selected, and selected = kept + rejected + pending, in conversations."""
+
+    read: int
+    skipped: dict[str, int]
+    selected: int
+    kept: int
+    rejected: dict[str, int]
+    pending: int
+    replies: Replies
+    rows: int
+    tokens: int  # of all rows, prompts included
+    gates: list[Gate]
+    examples: list[Example]
+    failure: str  # why the dataset may not be published, with the fix; empty if it may
+    source: dict[str, str]  # source, and where known config, split, revision and license
+    sampling: dict[str, object]
+    rows_digest: str
+
+    @property
+    def complete(self) -> bool:
+        return self.replies.missing == 0

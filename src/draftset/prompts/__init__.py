@@ -1,0 +1,1 @@
+"""From datasets as they come to a seeded selection of conversations."""

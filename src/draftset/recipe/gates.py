@@ -1,0 +1,37 @@
+"""The `gates` section."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+from draftset.settings import Settings, Share, parse_share
+
+
+def _keep_drop_or_share(value: Any) -> float | None:
+    if value in (None, "keep"):
+        return None
+    return 1.0 if value == "drop" else parse_share(value)
+
+
+class GateSettings(Settings):
+    """The share of rejected replies above which a dataset fails. 0 is strict; 100% never fails."""
+
+    empty_reasoning: Share = 0.01
+    """Thinking is on and the reasoning is missing or blank."""
+    leaked_marker: Share = 0.01
+    """Think or tool-call markers sit in the wrong field."""
+    empty_answer: Share = 0.02
+    """The model stopped with neither content nor a call."""
+    bad_tool_call: Share = 0.05
+    """The tool is undeclared or the arguments are not a JSON object."""
+    repetition: Share = 0.05
+    """The reply loops."""
+    error: Share = 0.01
+    """The server kept refusing or aborting the call, or hit a NaN."""
+    truncated: Annotated[
+        float | None,
+        BeforeValidator(_keep_drop_or_share),
+        WithJsonSchema({"type": ["string", "number", "null"]}),
+    ] = None
+    """Replies cut by `max_tokens`: `keep` them (the default), `drop` them, or give a share to
+    drop them and fail above it."""

@@ -1,0 +1,23 @@
+"""The `output` section."""
+
+from pydantic import Field
+
+from draftset.recipe.export import ExportSettings
+from draftset.settings import Settings, Share
+
+
+class OutputSettings(Settings):
+    """Where the store and the releases go."""
+
+    path: str = Field(default="out", min_length=1)
+    """A folder, relative to the recipe, or an `s3://` URL."""
+    endpoint_url: str = ""
+    """The S3 endpoint, if it is not Amazon's. It also serves `s3://` sources."""
+    block: str = ""
+    """A storage block that gives the path, endpoint and keys. Keys written here win over it."""
+    validation: Share = 0.1
+    """The share of conversations set aside for validation."""
+    keep_releases: int | None = Field(default=None, ge=1)
+    """Remove older releases beyond this many. The latest always stays, and so does the store."""
+    exports: list[ExportSettings] = []
+    """Exports to make of each release."""

@@ -1,0 +1,73 @@
+"""The whole recipe."""
+
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from draftset.recipe.dataset import DatasetSettings
+from draftset.recipe.gates import GateSettings
+from draftset.recipe.model import ModelSettings, SamplingSettings
+from draftset.recipe.output import OutputSettings
+from draftset.recipe.schedule import ScheduleSettings
+from draftset.recipe.server import ServerSettings
+from draftset.settings import Settings, Share, Texts
+
+S = TypeVar("S", bound=Settings)
+
+
+def _printable(name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name) > 200:
+        raise ValueError("a dataset's name is one line of 1 to 200 printable characters")
+    return name
+
+
+class RecipeServer(ServerSettings):
+    """Servers to attach to, one to launch, or both. With neither, the embedded engine runs."""
+
+    block: str = ""
+    """A server block that gives these settings and the API key. Keys written here win over it."""
+
+
+class Recipe(Settings):
+    """Everything about a run."""
+
+    model: ModelSettings
+    """The model whose replies become the training data."""
+    server: RecipeServer = RecipeServer()
+    """Where the model runs."""
+    sampling: SamplingSettings = SamplingSettings()
+    """How replies are sampled."""
+    datasets: dict[Annotated[str, AfterValidator(_printable)], DatasetSettings] = {}
+    """The prompts, by a name of your choice. Of duplicates, the earlier dataset keeps its copy."""
+    seed: int = 0
+    """Fixes which conversations a `limit` or a `token_budget` takes."""
+    decontaminate: Texts = []
+    """Evaluation sets, as sources. Conversations that nearly copy one of their prompts are
+    skipped."""
+    gates: GateSettings = GateSettings()
+    """How many bad replies fail a dataset."""
+    on_fail: Literal["publish_nothing", "publish_rest"] = "publish_nothing"
+    """Whether the other datasets are published when one fails. The run fails either way."""
+    refresh: Share = 0
+    """The share of the oldest conversations that each run generates again."""
+    use_imported: bool = False
+    """Let replies from `draftset import` stand in for each prompt's first sample."""
+    output: OutputSettings = OutputSettings()
+    """Where the store and the releases go."""
+    schedule: ScheduleSettings = ScheduleSettings()
+    """When runs start and stop."""
+    notify: str = Field(default="", pattern=r"^([a-z0-9-]+/[a-z0-9-]+)?$")
+    """A Prefect notification block to call on a failure, such as `slack-webhook/gpu-alerts`."""
+    dask: str = ""
+    """A Dask scheduler, such as `tcp://dask.example:8786`, to prepare, gate and tokenize on."""
+
+    def sampling_of(self, dataset: str) -> SamplingSettings:
+        return overlay(self.sampling, self.datasets[dataset].sampling)
+
+    def gates_of(self, dataset: str) -> GateSettings:
+        return overlay(self.gates, self.datasets[dataset].gates)
+
+
+def overlay(base: S, top: Settings) -> S:
+    """`base` with the keys that were written in `top`."""
+    return base.model_copy(update={key: getattr(top, key) for key in top.model_fields_set})

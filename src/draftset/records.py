@@ -1,0 +1,90 @@
+"""The vocabulary: a conversation leads to calls, a call gets a reply, a stored reply is an attempt."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Message: TypeAlias = dict[str, Any]
+Tool: TypeAlias = dict[str, Any]
+TokenIds: TypeAlias = NDArray[np.int32]
+
+# `stop` and `length` carry tokens. `crash` is an error that kept taking the server down with it.
+FinishReason: TypeAlias = Literal["stop", "length", "error", "crash", "too_long", "template_error"]
+
+NO_IDS: TokenIds = np.empty(0, np.int32)
+
+
+class Conversation(Struct, frozen=True):
+    """One source row as OpenAI-style messages, its recorded answers and tool results included.
+
+    {"role": "system" | "user", "content": str}
+    {"role": "assistant", "content": str, "reasoning_content"?: str, "tool_calls"?: [
+        {"id": str, "type": "function", "function": {"name": str, "arguments": JSON text}}]}
+    {"role": "tool", "tool_call_id": str, "content": str}
+
+    Each tool is {"type": "function", "function": {"name", "description", "parameters"}}.
+    `digest` hashes what the model will be shown, so it leaves out answers that get replaced.
+    """
+
+    sample_id: str
+    digest: str
+    messages: list[Message]
+    tools: list[Tool]
+
+
+class Call(Struct, frozen=True):
+    """One request to the model. `sampling` is in SGLang's names, less the token limit."""
+
+    messages: list[Message]
+    tools: list[Tool]
+    sampling: dict[str, float | int]
+    template_options: dict[str, Any]
+    thinking: bool
+    max_tokens: int
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: str
+
+
+class View(Struct, frozen=True):
+    """A reply's tokens as people and gates read them."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+class Reply(Struct, frozen=True, eq=False):
+    """The ids that the model saw and sampled. `output_ids` ends with the stop token, if any."""
+
+    finish_reason: FinishReason
+    prompt_ids: TokenIds
+    output_ids: TokenIds
+    view: View = View()
+    exact: bool = True
+    verify_steps: int = 0  # passes of the target model, when the server decodes with a draft
+    context_limit: int = 0  # what a `too_long` prompt ran into
+    error: str = ""
+
+    @classmethod
+    def failed(cls, finish_reason: FinishReason, error: str, context_limit: int = 0) -> "Reply":
+        return cls(finish_reason, NO_IDS, NO_IDS, error=error, context_limit=context_limit)
+
+
+class Attempt(Struct, frozen=True, eq=False):
+    """A reply as it is stored, with the call that it answers."""
+
+    key: str
+    dataset: str
+    sample_id: str
+    sample: int
+    turn: int
+    call: Call
+    reply: Reply
+    created: float
+    seconds: float = 0.0
+    extends: bool = False  # the prompt's ids begin with the previous call's prompt and output

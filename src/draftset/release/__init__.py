@@ -1,0 +1,1 @@
+"""Immutable, shuffled training rows with their manifest and card."""

@@ -1,0 +1,1 @@
+"""A release or a failed run, drawn for people."""

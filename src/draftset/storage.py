@@ -1,0 +1,170 @@
+"""A folder on a disk or on S3, with the few guarantees that the store and releases need.
+
+Writes are atomic, and a failure is never mistaken for a missing file.
+"""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import fsspec
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from draftset.errors import InputError, TransientError
+
+
+class Folder:
+    def __init__(self, url: str | Path, options: Mapping[str, Any] | None = None) -> None:
+        """`options` are s3fs's, such as `endpoint_url`, `key` and `secret`."""
+        url = str(url)
+        self.is_local = "://" not in url
+        if not self.is_local and not url.startswith("s3://"):
+            raise InputError(f"Cannot store anything at {url}: give a folder or an s3:// URL.")
+        self.url = str(Path(url).expanduser().absolute()) if self.is_local else url.rstrip("/")
+        self.options = dict(options or {})
+
+    def __repr__(self) -> str:
+        return self.url
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.url, self.options)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.path(name), self.options)
+
+    def path(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def read(self, name: str) -> bytes | None:
+        """The file's bytes, or None when it is certainly not there."""
+        with self._errors("read", name), suppress(FileNotFoundError):
+            return bytes(self._fs.cat_file(self.path(name)))
+        return None
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        """For readers that seek, such as Parquet's: S3 fetches only the ranges asked for."""
+        with self._errors("read", name):
+            if self.is_local:
+                file = Path(self.path(name)).open("rb")  # noqa: SIM115
+            else:
+                file = self._fs.open(self.path(name), "rb", cache_type="none")
+            with file:
+                yield file
+
+    def exists(self, name: str) -> bool:
+        with self._errors("look for", name), suppress(FileNotFoundError):
+            self._fs.info(self.path(name))
+            return True
+        return False
+
+    def sizes(self) -> dict[str, int]:
+        """Bytes by name, in order, of what is directly inside. Unfinished writes are left out."""
+        entries = []
+        with self._errors("list", ""), suppress(FileNotFoundError):
+            entries = self._fs.ls(self.url, detail=True)
+        found = {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in entries}
+        return {name: found[name] for name in sorted(found) if not name.startswith(".")}
+
+    def names(self) -> list[str]:
+        return list(self.sizes())
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.is_local:
+            with self.writing(name) as draft:
+                draft.write_bytes(data)
+        else:
+            with self._errors("write", name):
+                self._fs.pipe_file(self.path(name), data)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A local path to fill, which becomes `name` only if the block ends well."""
+        with self._errors("write", name):
+            if self.is_local:
+                with self._draft_beside(name) as draft:
+                    yield draft
+                    _flush_to_disk(draft)
+                    draft.replace(self.path(name))
+            else:
+                with TemporaryDirectory(prefix="draftset-") as scratch:
+                    yield Path(scratch, "draft")
+                    self._fs.put_file(f"{scratch}/draft", self.path(name))
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Write a file only if there is none. Of several callers at once, exactly one wins."""
+        with self._errors("write", name):
+            try:
+                if self.is_local:
+                    with self._draft_beside(name) as draft:
+                        draft.write_bytes(data)
+                        os.link(draft, self.path(name))
+                else:
+                    self._fs.pipe_file(self.path(name), data, mode="create")
+            except OSError as error:
+                if isinstance(error, FileExistsError) or _lost_a_race(error):
+                    return False
+                raise
+        return True
+
+    def remove(self, name: str) -> None:
+        """Remove a file or a whole folder, if it is there."""
+        with self._errors("remove", name), suppress(FileNotFoundError):
+            if not self.is_local:
+                self._fs.rm(self._fs.find(self.path(name)) or self.path(name))
+            elif Path(self.path(name)).is_dir():
+                shutil.rmtree(self.path(name))
+            else:
+                Path(self.path(name)).unlink()
+
+    @cached_property
+    def _fs(self) -> Any:
+        if self.is_local:
+            return fsspec.filesystem("file")
+        # A cached listing would hide another machine's lease and segments.
+        return fsspec.filesystem("s3", use_listings_cache=False, **self.options)
+
+    @contextmanager
+    def _draft_beside(self, name: str) -> Iterator[Path]:
+        folder = Path(self.path(name)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{uuid.uuid4().hex}.draft"
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _errors(self, action: str, name: str) -> Iterator[None]:
+        failed = f"Cannot {action} {self.path(name)}"
+        try:
+            yield
+        except (PermissionError, NoCredentialsError) as error:
+            fix = (
+                "its permissions" if self.is_local else "the S3 keys (AWS_ACCESS_KEY_ID and so on)"
+            )
+            raise InputError(f"{failed}: {error}\n  Check {fix}.") from error
+        except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"{failed}: {error}\n  Check the path or the bucket.") from error
+        except (OSError, BotoCoreError, ClientError) as error:
+            raise TransientError(
+                f"{failed}: {error}\n  Stored replies are safe. Run again once storage is back."
+            ) from error
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _lost_a_race(error: OSError) -> bool:
+    """s3fs gives FileExistsError only for AWS's own wording; other stores come as EINVAL."""
+    cause = error.__cause__
+    codes = ("PreconditionFailed", "ConditionalRequestConflict")
+    return isinstance(cause, ClientError) and cause.response["Error"]["Code"] in codes

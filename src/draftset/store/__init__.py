@@ -1,0 +1,1 @@
+"""Every reply ever paid for, and the lease that guards writing them."""
