@@ -6,7 +6,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-pytest_plugins = []
+pytest_plugins = [
+    "tests.rig.prefect_server",
+    "tests.rig.recorded",
+    "tests.rig.s3",
+    "tests.rig.sglang",
+]
 
 QUIET = {
     "DO_NOT_TRACK": "1",
