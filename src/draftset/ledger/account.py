@@ -48,6 +48,7 @@ class Replies(BaseModel):
     inexact: int = 0
     supervised_tokens: int = 0
     reasoning_tokens: int = 0
+    supervised_past: dict[int, int] = {}  # supervised tokens beyond positions 2048 and 8192
     reply_lengths: list[int] = []  # kept replies by LENGTH_BINS
     reasoning_lengths: list[int] = []  # the same, for their reasoning
     reasoning_shares: list[int] = []  # kept replies by tenths of reasoning

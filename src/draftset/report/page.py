@@ -1,0 +1,105 @@
+"""report.html: one self-contained page about a release, or about a run that failed."""
+
+import math
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import jinja2
+import pandas as pd
+import pyarrow as pa
+from markupsafe import Markup
+
+from draftset.ledger.account import Account
+from draftset.report import charts, tables
+from draftset.report.sample import SampleRow
+
+_VOCABULARY_SIZES = (125, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000, 128000)
+
+
+def render(
+    title: str,
+    accounts: dict[str, Account],
+    problems: list[str],
+    token_counts: pa.Table | None,
+    samples: list[SampleRow],
+    facts: dict[str, str],
+) -> str:
+    """`problems` are a failed run's messages, and `facts` the lines under the title."""
+    counted = tables.counts(accounts)
+    return _template().render(
+        title=title,
+        facts=facts,
+        problems=problems,
+        accounts=accounts,
+        samples=samples,
+        colours=dict(zip(accounts, cycle(charts.COLOURS))),
+        numbers=_rows(tables.with_ratios(counted)),
+        total=tables.with_ratios(tables.total(counted)).iloc[0].to_dict(),
+        histograms=_histograms(accounts),
+        coverage=_coverage(token_counts, list(accounts)),
+        acceptance=_acceptance(accounts),
+    )
+
+
+def _histograms(accounts: Mapping[str, Account]) -> dict[str, Markup]:
+    replies = {name: account.replies for name, account in accounts.items()}
+    lengths = {name: counted.reply_lengths for name, counted in replies.items()}
+    shares = {name: counted.reasoning_shares for name, counted in replies.items()}
+    drawn = {}
+    if any(map(any, lengths.values())):
+        table = charts.without_empty_ends(tables.histograms(lengths, tables.LENGTH_LABELS))
+        drawn["Reply length"] = charts.stacked_histogram(table, "tokens in the reply")
+    if any(counted.reasoning_tokens for counted in replies.values()):
+        table = tables.histograms(shares, tables.SHARE_LABELS)
+        drawn["Reasoning share"] = charts.stacked_histogram(table, "% of the reply's tokens")
+    return {caption: Markup(svg) for caption, svg in drawn.items()}
+
+
+def _coverage(token_counts: pa.Table | None, datasets: list[str]) -> dict[str, Any] | None:
+    if token_counts is None or not token_counts.num_rows or not datasets:
+        return None
+    distinct = len(token_counts["token"].unique())
+    # The first size that holds every token is the last one worth showing.
+    sizes = [size for size in _VOCABULARY_SIZES if size < 2 * distinct][-7:]
+    table = tables.coverage(token_counts, datasets, sizes or _VOCABULARY_SIZES[:1])
+    return {
+        "distinct": distinct,
+        "chart": Markup(charts.coverage_curves(table)),
+        "sizes": list(table.columns[-4:]),
+        "rows": _rows(table),
+    }
+
+
+def _acceptance(accounts: Mapping[str, Account]) -> dict[str, Any] | None:
+    table = tables.acceptance(accounts)
+    if table.empty:
+        return None
+    return {
+        "chart": Markup(charts.acceptance_curves(table)),
+        "contexts": list(table.columns),
+        "rows": _rows(table),
+    }
+
+
+def _rows(table: pd.DataFrame) -> Mapping[Any, Mapping[Any, Any]]:
+    return table.to_dict("index")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("draftset.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": lambda value, places=0: _unless_unknown(value, f",.{places}f"),
+        "percent": lambda value: _unless_unknown(value, ".1%"),
+    }
+    return environment.get_template("page.html.jinja")
+
+
+def _unless_unknown(value: float, form: str) -> str:
+    return "–" if math.isnan(value) else format(value, form)

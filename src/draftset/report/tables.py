@@ -1,0 +1,101 @@
+"""The numbers behind the report and the diff, as tables with a row for each dataset."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from draftset.ledger.account import LENGTH_BINS, Account
+
+POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
+_COUNTS = [
+    *("read", "skipped", "selected", "kept", "rejected", "pending", "rows", "tokens"),
+    *("kept_replies", "truncated", "supervised", "reasoning", "drafted", "verify_steps"),
+    *(f"past_{position}" for position in POSITIONS),
+]
+
+
+def short_count(count: int) -> str:
+    """2048 is 2K, as lengths are usually written."""
+    return f"{count // 1024}K" if count >= 1024 else str(count)
+
+
+LENGTH_LABELS = [*(f"≤{short_count(bound)}" for bound in LENGTH_BINS), "more"]
+SHARE_LABELS = [f"{10 * tenth}–{10 * tenth + 10}" for tenth in range(10)]
+
+
+def counts(accounts: Mapping[str, Account]) -> pd.DataFrame:
+    rows = [_counts_of(account) for account in accounts.values()]
+    return pd.DataFrame(rows, index=list(accounts), columns=_COUNTS, dtype="int64")
+
+
+def total(counted: pd.DataFrame) -> pd.DataFrame:
+    return counted.sum().to_frame().T
+
+
+def with_ratios(counted: pd.DataFrame) -> pd.DataFrame:
+    """Counts and what follows from them. A ratio with nothing under it is NaN."""
+    supervised, replies = counted["supervised"], counted["kept_replies"]
+    return counted.assign(
+        mix=supervised / supervised.sum() if supervised.any() else np.nan,
+        row_length=counted["tokens"] / counted["rows"],
+        reply_length=supervised / replies,
+        reasoning_share=counted["reasoning"] / supervised,
+        truncated_share=counted["truncated"] / replies,
+        acceptance=counted["drafted"] / counted["verify_steps"],
+        **{f"past_{p}_share": counted[f"past_{p}"] / supervised for p in POSITIONS},
+    )
+
+
+def histograms(bins: Mapping[str, Sequence[int]], labels: Sequence[str]) -> pd.DataFrame:
+    rows = [[*counted, *[0] * (len(labels) - len(counted))] for counted in bins.values()]
+    return pd.DataFrame(rows, index=list(bins), columns=list(labels), dtype="int64")
+
+
+def acceptance(accounts: Mapping[str, Account]) -> pd.DataFrame:
+    """Tokens per pass of the target model, by context length. NaN where no reply fell."""
+    labels = dict(zip([*LENGTH_BINS, None], LENGTH_LABELS, strict=True))
+    rows = [
+        {
+            labels[entry.context_up_to]: entry.tokens / entry.verify_steps
+            for entry in account.replies.acceptance
+            if entry.verify_steps
+        }
+        for account in accounts.values()
+    ]
+    table = pd.DataFrame(rows, index=list(accounts), columns=LENGTH_LABELS, dtype="float64")
+    return table.dropna(axis="columns", how="all")
+
+
+def coverage(token_counts: pa.Table, datasets: Sequence[str], sizes: Sequence[int]) -> pd.DataFrame:
+    """The share of each dataset's supervised tokens that lie among the N commonest of all."""
+    counted = token_counts.to_pandas()
+    totals = counted.groupby("token")["count"].sum()
+    rank = totals.rank(method="first", ascending=False)  # a tie goes to the lower id
+    counted["size"] = np.searchsorted(sizes, rank.loc[counted["token"]].to_numpy())
+    within = counted.groupby(["dataset", "size"])["count"].sum().unstack(fill_value=0)
+    within = within.reindex(index=datasets, columns=range(len(sizes) + 1), fill_value=0)
+    shares = within.cumsum(axis="columns").div(within.sum(axis="columns"), axis="index")
+    return pd.DataFrame(shares.to_numpy()[:, :-1], index=list(datasets), columns=list(sizes))
+
+
+def _counts_of(account: Account) -> dict[str, int]:
+    replies = account.replies
+    return {
+        "read": account.read,
+        "skipped": sum(account.skipped.values()),
+        "selected": account.selected,
+        "kept": account.kept,
+        "rejected": sum(account.rejected.values()),
+        "pending": account.pending,
+        "rows": account.rows,
+        "tokens": account.tokens,
+        "kept_replies": replies.kept,
+        "truncated": replies.truncated,
+        "supervised": replies.supervised_tokens,
+        "reasoning": replies.reasoning_tokens,
+        "drafted": sum(entry.tokens for entry in replies.acceptance),
+        "verify_steps": sum(entry.verify_steps for entry in replies.acceptance),
+        **{f"past_{p}": replies.supervised_past.get(p, 0) for p in POSITIONS},
+    }
