@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.rig.prefect_server",
     "tests.rig.recorded",
     "tests.rig.s3",
+    "tests.rig.scripted.fixture",
     "tests.rig.sglang",
 ]
 

@@ -1,0 +1,164 @@
+"""One request's way through the rules, the limits and the slots, and the record kept of it."""
+
+import collections
+import dataclasses
+import math
+import random
+import time
+from dataclasses import dataclass
+
+from tests.rig.scripted import limits, model
+from tests.rig.scripted.prompts import Prompt, Refusal
+from tests.rig.scripted.settings import PROBE_QUESTION, Rule
+from tests.rig.scripted.slots import Job, Slots
+
+REPLIES = ("stop", "length")
+
+
+@dataclass(frozen=True)
+class Ask:
+    endpoint: str
+    rid: str
+    prompt: Prompt
+    params: dict
+    max_tokens: int | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Result:
+    speech: model.Speech
+    finish: str  # stop, length, nan, abort, or queued: aborted before it began
+    rule: Rule
+
+
+class Engine:
+    def __init__(self, settings):
+        self.settings = settings
+        self.rules = []
+        self.slots = Slots(settings.slots)
+        self._dice = random.Random(settings.seed)
+        self.forget()
+
+    def forget(self):
+        self.records = []
+        self.aborted = []
+        self.slots.forget()
+
+    def configure(self, **changes):
+        self.settings = dataclasses.replace(self.settings, **changes)
+        self.slots.size = self.settings.slots
+        self.slots.admit()
+
+    def abort(self, prefix):
+        self.aborted.append(prefix)
+        self.slots.abort(prefix)
+
+    async def answer(self, ask):
+        record = self._open_record(ask)
+        outcome = "disconnect"  # unless the handler lives to say otherwise
+        try:
+            result = await self._answer(ask, record)
+            outcome = "abort" if result.finish == "queued" else result.finish
+            if result.rule.fault in ("reset", "half", "kill"):
+                outcome = result.rule.fault
+            record["output_tokens"] = len(result.speech.ids)
+            if self.settings.record_ids:
+                record["output_ids"] = result.speech.ids
+            return result
+        except Refusal as refusal:
+            outcome = str(refusal.status)
+            raise
+        finally:
+            record.update(outcome=outcome, ended=time.time())
+
+    async def _answer(self, ask, record):
+        settings, prompt = self.settings, ask.prompt
+        room = limits.room(len(prompt.ids), ask.max_tokens, settings)
+        rule = self._rule_for(record["user"])
+        if rule.status:
+            raise Refusal(rule.status, f"Scripted status {rule.status}.", rule.headers)
+        if rule.fault == "kill":
+            return Result(model.NOTHING, "abort", rule)
+
+        speech, finish = _ending(
+            model.reply(prompt, rule, settings, ask.seed), room, rule, settings
+        )
+        seconds = len(speech.ids) * settings.ms_per_token / 1000 + rule.delay
+        job = Job(
+            ask.rid,
+            math.inf if rule.fault == "hang" else seconds,
+            cache_tokens=len(prompt.ids) + len(speech.ids),
+        )
+        try:
+            if await self.slots.run(job, settings.max_queue):
+                return Result(speech, finish, rule)
+        finally:
+            record["started"] = job.started
+        if job.started is None:
+            return Result(model.NOTHING, "queued", rule)
+        share = (time.time() - job.started) / job.seconds if job.seconds else 0
+        said = max(1, min(int(len(speech.ids) * share), len(speech.ids) - 1))
+        return Result(speech.cut(said), "abort", rule)
+
+    def _rule_for(self, user_text):
+        for rule in self.rules:
+            if rule.takes(user_text):
+                return rule
+        if PROBE_QUESTION not in user_text:
+            roll = self._dice.random()
+            for name, rate in self.settings.faults.items():
+                if (roll := roll - rate) < 0:
+                    return Rule(status=int(name)) if name.isdigit() else Rule(fault=name)
+        return Rule()
+
+    def _open_record(self, ask):
+        user = ask.prompt.user
+        record = {
+            "endpoint": ask.endpoint,
+            "rid": ask.rid,
+            "params": ask.params,
+            "user": user,
+            "probe": PROBE_QUESTION in user,
+            "prompt_ids": ask.prompt.ids if self.settings.record_ids else None,
+            "output_ids": None,
+            "output_tokens": 0,
+            "received": time.time(),
+            "started": None,
+            "ended": None,
+            "outcome": None,
+        }
+        self.records.append(record)
+        return record
+
+    def stats(self):
+        replies = [record for record in self.records if record["outcome"] in REPLIES]
+        first = self.records[0]["received"] if self.records else 0
+        last = max((record["ended"] for record in replies), default=first)
+        busy, capacity = self.slots.busy_seconds, (last - first) * self.slots.size
+        return {
+            "requests": len(self.records),
+            "replies": len(replies),
+            "outcomes": collections.Counter(r["outcome"] for r in self.records if r["outcome"]),
+            "aborted": self.aborted,
+            "in_flight": self.slots.in_flight,
+            "peak_in_flight": self.slots.peak_in_flight,
+            "peak_waiting": self.slots.peak_waiting,
+            "output_tokens": sum(record["output_tokens"] for record in replies),
+            "first_request": first,
+            "last_reply": last,
+            "seconds": last - first,
+            "busy_slot_seconds": busy,
+            "share_in_use": busy / capacity if capacity else 0,
+        }
+
+
+def _ending(speech, room, rule, settings):
+    if rule.fault in ("abort", "nan"):
+        speech = speech.cut(min(room, len(speech.ids)) // 2)
+        # On a NaN, SGLang writes the stop token over the bad one.
+        return (speech + model.END, "nan") if rule.fault == "nan" else (speech, "abort")
+    stops_at_the_limit = len(speech.ids) == room
+    if len(speech.ids) > room or (stops_at_the_limit and settings.old):
+        return speech.cut(room), "length"
+    return speech, "stop"

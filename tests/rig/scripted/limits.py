@@ -1,0 +1,72 @@
+"""How much a request may generate, or each server's words for refusing it."""
+
+from tests.rig.scripted.prompts import Refusal
+
+RESERVED = 6  # SGLang's longest prompt is this much shorter than the context
+
+
+def room(prompt_tokens, max_tokens, settings):
+    check = {"0.5.9": _old_refusal, "vllm": _vllm_refusal}.get(settings.dialect, _refusal)
+    if message := check(prompt_tokens, max_tokens or 0, settings.context):
+        raise Refusal(400, message)
+    left = settings.context - prompt_tokens - (0 if settings.dialect == "vllm" else 2)
+    return left if max_tokens is None else min(max_tokens, left)
+
+
+def _refusal(prompt, completion, context):
+    longest = context - RESERVED
+    if prompt > longest:
+        return (
+            f"Input length ({prompt} tokens) exceeds the maximum allowed length ({longest} tokens)."
+            f" This model's maximum context length is {longest} tokens on this server."
+            " Use a shorter input or enable --allow-auto-truncate."
+        )
+    if prompt + completion > context:
+        return (
+            "Requested token count exceeds the model's maximum context length. This model's maximum"
+            f" context length is {context} tokens on this server. {_totals(prompt, completion)}"
+        )
+    return None
+
+
+def _old_refusal(prompt, completion, context):
+    longest = context - RESERVED
+    if prompt >= context:
+        return (
+            f"The input ({prompt} tokens) is longer than the model's context length"
+            f" ({context} tokens)."
+        )
+    if prompt + completion >= context:
+        return (
+            f"Requested token count exceeds the model's maximum context length of {context} tokens."
+            f" {_totals(prompt, completion)}"
+        )
+    if prompt >= longest:
+        return (
+            f"Input length ({prompt} tokens) exceeds the maximum allowed length ({longest} tokens)."
+            " Use a shorter input or enable --allow-auto-truncate."
+        )
+    return None
+
+
+def _totals(prompt, completion):
+    return (
+        f"You requested a total of {prompt + completion} tokens: {prompt} tokens from the input"
+        f" messages and {completion} tokens for the completion. Please reduce the number of tokens"
+        " in the input messages or the completion to fit within the limit."
+    )
+
+
+def _vllm_refusal(prompt, completion, context):
+    if prompt >= context:
+        return (
+            f"This model's maximum context length is {context} tokens. However, your request has"
+            f" {prompt} input tokens. Please reduce the length of the input messages."
+        )
+    if prompt + completion > context:
+        return (
+            f"'max_tokens' or 'max_completion_tokens' is too large: {completion}. This model's"
+            f" maximum context length is {context} tokens and your request has {prompt} input"
+            f" tokens ({completion} > {context} - {prompt})."
+        )
+    return None

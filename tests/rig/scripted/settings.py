@@ -1,0 +1,87 @@
+"""Everything that a test can tell the scripted server."""
+
+from dataclasses import dataclass, field
+
+from tests.rig import TINY_KIMI
+
+PROBE_QUESTION = "What is 2+2?"
+DIALECTS = ("1.0.1", "0.5.9", "vllm", "router", "bare")
+FAULTS = ("hang", "abort", "nan", "reset", "half", "kill")
+
+
+@dataclass(frozen=True)
+class Settings:
+    dialect: str = "1.0.1"  # "bare" is 1.0.1's chat with no information or load endpoints
+    model: str = str(TINY_KIMI)
+    reasoning_parser: str | None = "kimi_k2"  # any other name parses nothing, as "kimi" does
+    tool_call_parser: str | None = "kimi_k2"
+    api_key: str | None = None
+    context: int = 32768
+    healthy: bool = True  # false: /health is 503, as while a model loads
+    workers: list[str] = field(default_factory=list)  # what a router lists; it answers by itself
+    speculative: float = 0  # tokens per verify step; true means 2.5
+
+    slots: int = 8
+    reported_slots: int | None = None  # real servers often claim more than their cache can hold
+    max_queue: int | None = None  # past it, 503
+    cache_tokens: int = 10_000_000  # token_usage is the running requests' share of this
+    ms_per_token: float = 0
+
+    reply_tokens: int = 24  # the stop token included; with sigma, the median of a log-normal
+    sigma: float = 0
+    cap: int | None = None
+    seed: int = 0
+    vary: bool = False  # true: asking again gives other words, at the same length
+
+    # The chance of an HTTP status ("500") or a fault ("reset"), for all but the probe question.
+    faults: dict[str, float] = field(default_factory=dict)
+    record_ids: bool = True
+
+    def __post_init__(self):
+        if self.dialect not in DIALECTS:
+            raise ValueError(f"dialect must be one of {DIALECTS}")
+        if not all(name.isdigit() or name in FAULTS for name in self.faults):
+            raise ValueError(f"faults must be HTTP statuses or among {FAULTS}")
+
+    @property
+    def old(self):
+        return self.dialect == "0.5.9"
+
+
+@dataclass
+class Rule:
+    """The first rule that applies to a request decides it."""
+
+    match: str | None = None  # in the last user message; None is all but the probe question
+    after: int = 0  # this many matching requests are answered as usual first
+    times: int | None = None
+
+    text: str | None = None  # all that follows the prompt's "<think>", without the stop token
+    ids: list[int] | None = None  # the same, as tokens
+    reasoning: str | None = None
+    content: str | None = None
+    tool_calls: list[tuple[str, str | dict]] | None = None  # (name, arguments)
+    skip_reasoning: bool = False
+    reply_tokens: int | None = None
+    message: dict | None = None  # laid over the parsed chat message; the tokens stay as they are
+
+    delay: float = 0  # extra seconds in the slot
+    status: int | None = None
+    headers: dict[str, str] | None = None  # sent with the status
+    fault: str | None = None
+    down_for: float | None = None  # turns "kill" into an outage of this many seconds
+
+    seen: int = field(default=0, init=False)
+
+    def __post_init__(self):
+        if self.fault not in (None, *FAULTS):
+            raise ValueError(f"fault must be one of {FAULTS}")
+
+    def takes(self, user_text):
+        matches = PROBE_QUESTION not in user_text if self.match is None else self.match in user_text
+        if not matches:
+            return False
+        self.seen += 1
+        return self.seen > self.after and (
+            self.times is None or self.seen <= self.after + self.times
+        )
