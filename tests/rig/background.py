@@ -22,5 +22,7 @@ def reset(transport):
     """End a connection as a crash would: with RST, not an orderly close."""
     if transport is not None and not transport.is_closing():
         no_linger = struct.pack("ii", 1, 0)
-        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        transport.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, no_linger
+        )
         transport.abort()

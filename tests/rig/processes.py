@@ -42,7 +42,7 @@ class Process:
         self.command = [str(part) for part in command]
         descriptor, name = tempfile.mkstemp(prefix="draftset-rig-", suffix=".log")
         self._log = Path(name)
-        with open(descriptor, "wb") as log:
+        with os.fdopen(descriptor, "wb") as log:
             self._popen = subprocess.Popen(
                 self.command,
                 cwd=cwd,

@@ -1,9 +1,9 @@
 """A reverse proxy that keeps what passed through it: the truth to compare a release with.
 
-    proxy = recorded(server.url)
-    ...                                   # point draftset at proxy.url
-    for exchange in proxy.exchanges("/generate"):
-        exchange.request["input_ids"], exchange.response["output_ids"]
+proxy = recorded(server.url)
+...                                   # point draftset at proxy.url
+for exchange in proxy.exchanges("/generate"):
+    exchange.request["input_ids"], exchange.response["output_ids"]
 """
 
 import json

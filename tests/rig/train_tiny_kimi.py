@@ -31,7 +31,12 @@ ANSWERS = [
 ]
 CITIES = ["Paris", "Tokyo", "Lima"]
 QUESTIONS = ["What is 2+2?", "What is the weather in Paris?", "Use get_weather for Tokyo."]
-INSTRUCTIONS = ["You are a helpful assistant.", "Show the thinking.", "Skip the jokes.", "Be brief."]
+INSTRUCTIONS = [
+    "You are a helpful assistant.",
+    "Show the thinking.",
+    "Skip the jokes.",
+    "Be brief.",
+]
 PROSE = " ".join(" ".join(topics.values()).split())  # Python's manual: English mixed with code
 CONTEXT = 2048
 TOKENS_PER_STEP = 2000
@@ -114,7 +119,10 @@ def conversation(longest):
 
 
 def reply(messages, tools, thinking):
-    if any(t["function"]["name"] == "get_weather" for t in tools) and messages[-1]["role"] == "user":
+    if (
+        any(t["function"]["name"] == "get_weather" for t in tools)
+        and messages[-1]["role"] == "user"
+    ):
         made = call(0)
         answer = (
             f"<|tool_calls_section_begin|><|tool_call_begin|>{made['id']}"
