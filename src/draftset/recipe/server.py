@@ -1,5 +1,8 @@
 """The `server` section."""
 
+import ipaddress
+import re
+import shlex
 from typing import Annotated, Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -20,6 +23,69 @@ def base_url(url: str) -> str:
     return parts.geturl().rstrip("/").removesuffix("/v1")
 
 
+# Flags that `args` may not hold, and what to write instead.
+_RESERVED_FLAGS = {
+    "--api-key": "a command line is public, so name the key with `api_key_env`",
+    "--admin-api-key": "a command line is public, so put it in a file for SGLang's --config",
+    "--host": "use the key `bind`",
+    "--port": "use the key `port`",
+    "--model-path": "use the key `model_path`",
+}
+
+
+def split_args(args: str) -> list[str]:
+    """As a shell would, so that a command pasted with its trailing backslashes works."""
+    return shlex.split(re.sub(r"\\\n|(?<=\s)\\(?=\s)", "", args))
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("write one line, with no control characters")
+    return text
+
+
+def _launch_flags(args: str) -> str:
+    try:
+        words = split_args(args)
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}: quote as you would in a shell") from error
+    for word in words:
+        flag = _one_line(word).partition("=")[0]
+        for reserved, fix in _RESERVED_FLAGS.items():
+            # SGLang also takes a flag's beginning for the flag.
+            if len(flag) > len("--") and reserved.startswith(flag):
+                raise ValueError(f"leave out {reserved}: {fix}")
+    return args
+
+
+def _ssh_host(host: str) -> str:
+    if host.startswith("-") or " " in _one_line(host):
+        raise ValueError("write one host, such as me@gpu-box.example; options go in ~/.ssh/config")
+    return host
+
+
+def _ip_address(address: str) -> str:
+    try:
+        return str(ipaddress.ip_address(address))
+    except ValueError as error:
+        raise ValueError(f"{address!r} is not an address such as 127.0.0.1 or 0.0.0.0") from error
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"{name!r} is not a variable's name such as CUDA_VISIBLE_DEVICES")
+    return name
+
+
+def _service_name(name: str) -> str:
+    if not re.fullmatch(r"(\w[\w.@:-]{0,200})?", name, re.ASCII):
+        raise ValueError(f"{name!r} is not a unit's name such as sglang-kimi.service")
+    return name and name.removesuffix(".service") + ".service"
+
+
+_Line = Annotated[str, AfterValidator(_one_line)]
+
+
 class ServerSettings(Settings):
     """Servers to attach to, one to launch, or both. With neither, the embedded engine runs."""
 
@@ -29,14 +95,31 @@ class ServerSettings(Settings):
     ] = []
     """Running servers or routers. They are never stopped."""
 
-    python: str = ""
+    python: _Line = ""
     """Launch SGLang with this Python interpreter."""
-    ssh: str = ""
+    ssh: Annotated[str, AfterValidator(_ssh_host)] = ""
     """Launch on this host, as `ssh` knows it, instead of here."""
-    model_path: str = ""
+    model_path: _Line = ""
     """Where the launched server finds the weights. By default, `model.id`."""
-    args: str = ""
+    args: Annotated[str, AfterValidator(_launch_flags)] = ""
     """Further SGLang flags. The parser flags, host, port and API key are added for you."""
+    env: dict[Annotated[str, AfterValidator(_variable_name)], _Line] = {}
+    """Environment variables for the launched server, such as `CUDA_VISIBLE_DEVICES`."""
+    port: int = Field(default=0, ge=0, le=65535)
+    """The launched server's port. 0 picks a free one or, for a unit, means 30000."""
+    bind: Annotated[str, AfterValidator(_ip_address)] = "127.0.0.1"
+    """The address that the launched server listens on. Any but loopback needs an API key."""
+    tunnel: bool = True
+    """With `ssh`, reach the server through an SSH tunnel instead of directly."""
+
+    unit: Annotated[str, AfterValidator(_service_name)] = ""
+    """Run the server as this systemd unit instead of as a process of our own."""
+    unit_scope: Literal["system", "user"] = "system"
+    """Whether the unit is the system's or the logged-in user's."""
+    unit_before: Literal["reuse", "start", "restart"] = "start"
+    """Before generating: require the unit to be running, start it if it is not, or restart it."""
+    unit_after: Literal["restore", "keep", "stop"] = "restore"
+    """Afterwards: stop the unit only if the run found it stopped, never, or always."""
 
     api_key_env: str = ""
     """The environment variable that holds the API key."""
@@ -55,4 +138,4 @@ class ServerSettings(Settings):
 
     @property
     def launches(self) -> bool:
-        return bool(self.python)
+        return bool(self.python or self.unit)

@@ -1,0 +1,128 @@
+"""The machine that the server runs on: this one, or one that the system's `ssh` reaches."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+from draftset.errors import DraftsetError, InputError, TransientError
+from draftset.launch.on_box import ANSWER
+from draftset.launch.tail import readable
+
+SSH_FAILED = 255
+CANNOT_RUN = (126, 127)
+SSH_OPTIONS = {
+    "BatchMode": "yes",  # nobody is there to type a password
+    "ConnectTimeout": "10",
+    "ServerAliveInterval": "15",
+    "ServerAliveCountMax": "4",
+    "RemoteCommand": "none",
+    "LogLevel": "ERROR",
+}
+
+
+@dataclass(frozen=True)
+class Box:
+    ssh: str
+    secret: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return self.ssh or "this machine"
+
+    def shell(self, *ssh_arguments: str) -> list[str]:
+        """A shell that reads its script from stdin, out of sight of `ps` and the login shell."""
+        if not self.ssh:
+            return ["/bin/sh", "-s"]
+        options = [f"-o{name}={value}" for name, value in SSH_OPTIONS.items()]
+        return ["ssh", "-T", *options, *ssh_arguments, "--", self.ssh, "sh", "-s"]
+
+    def run(self, script: str, timeout: float) -> subprocess.CompletedProcess[str]:
+        """Raises TransientError if the box cannot be reached. The status is the script's own."""
+        # In braces, so that the shell has all of the script before it runs any.
+        script = f"{{ echo {ANSWER}; {script}\n}} </dev/null\n"
+        done = self._exchange(self.shell("-oClearAllForwardings=yes"), script, timeout)
+        if self.ssh and done.returncode == SSH_FAILED:
+            raise self.unreachable(done.stderr)
+        done.stdout = done.stdout.partition(f"{ANSWER}\n")[2]  # a login script may have talked
+        return done
+
+    def ask(self, python: str, action: str, timeout: float, /, **arguments: Any) -> Any:
+        """Call a function of on_box.py there."""
+        source = resources.files("draftset.launch").joinpath("on_box.py").read_text()
+        program = f"{source}\nanswer({action}, {json.dumps(arguments)!r})\n"
+        # printf is built into the shell, so its argument is on no command line.
+        script = f"printf %s {shlex.quote(program)} | {shell_path(python)} -I -S -"
+        done = self.run(script, timeout)
+        if done.returncode in CANNOT_RUN:
+            raise InputError(
+                f"server.python: cannot run {python} on {self}.\n"
+                "  Name the interpreter of an environment that has SGLang, such as "
+                "~/ml-env/bin/python."
+            )
+        if done.returncode or ANSWER not in done.stdout:
+            raise DraftsetError(
+                f"Could not {action} the server on {self} with {python}:\n"
+                + self.quote(done.stderr or "It gave no answer. Is it a Python interpreter?", 3)
+            )
+        return json.loads(done.stdout.rpartition(ANSWER)[2])
+
+    def hostname(self) -> str:
+        """The name that ~/.ssh/config resolves the host to."""
+        done = self._exchange(self.shell("-G"), "", timeout=30)
+        for line in done.stdout.splitlines():
+            if line.startswith("hostname "):
+                return line.removeprefix("hostname ")
+        raise self.unreachable(done.stderr)
+
+    def quote(self, output: str, lines: int) -> str:
+        """The end of something that the box said, indented to stand in a message."""
+        return "\n".join(f"  {line}" for line in readable(output, lines, self.secret).splitlines())
+
+    def unreachable(self, said: str) -> TransientError:
+        return TransientError(
+            f"Could not reach {self.ssh} over ssh:\n{self.quote(said or 'No answer.', 5)}\n"
+            f"  This must work with no prompt: ssh -o BatchMode=yes {shlex.quote(self.ssh)} true"
+        )
+
+    def spawn(self, command: list[str], stderr: Any = subprocess.PIPE) -> subprocess.Popen[bytes]:
+        """In a session of its own, so that Ctrl-C cannot cut a teardown or the tunnel."""
+        try:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except FileNotFoundError as error:
+            raise InputError(f"Launching on {self} needs {command[0]}: install it.") from error
+
+    def _exchange(
+        self, command: list[str], script: str, timeout: float
+    ) -> subprocess.CompletedProcess[str]:
+        with self.spawn(command) as process:
+            try:
+                output = process.communicate(script.encode(), timeout)
+            except subprocess.TimeoutExpired as error:
+                kill_group(process)
+                raise TransientError(f"No answer from {self} in {timeout:.0f} s.") from error
+        stdout, stderr = (part.decode(errors="replace") for part in output)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    """With its children: ssh runs a second ssh for each jump host."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def shell_path(path: str) -> str:
+    """Quoted, but for a leading ~/, which is the box's to expand."""
+    return f'"$HOME"/{shlex.quote(path[2:])}' if path.startswith("~/") else shlex.quote(path)

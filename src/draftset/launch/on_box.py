@@ -1,0 +1,253 @@
+"""What is done on the GPU box. draftset is not installed there, so this file's text is piped to
+the recipe's Python: it may use only the standard library of Python 3.9.
+
+A server is a process group, filed under XDG_STATE_HOME with its leader's identity. A pid that
+has since been given to another process is therefore never signalled.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+ANSWER = "draftset-answer:"
+LINUX = sys.platform == "linux"
+TAIL_BYTES = 8 << 20
+
+# The group's leader outlasts SGLang, to log how it ended and to free the GPUs of its orphans.
+LEADER = 'trap : TERM; "$@"; echo "SGLang exited with status $?"; kill -s KILL 0'
+
+# SGLang's own entry point, ended as soon as it has read its flags.
+READ_FLAGS = """
+import argparse, os, runpy, sys
+parse = argparse.ArgumentParser.parse_args
+def parse_and_end(parser, *arguments, **options):
+    parsed = parse(parser, *arguments, **options)
+    return os._exit(0) if hasattr(parsed, "model_path") else parsed
+argparse.ArgumentParser.parse_args = parse_and_end
+argparse.ArgumentParser.error = lambda parser, message: sys.exit("refused: " + message)
+runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+"""
+
+
+def answer(action: Callable[..., Any], arguments: str) -> None:
+    try:
+        print(ANSWER + json.dumps(action(**json.loads(arguments))))
+    except OSError as error:
+        sys.exit(str(error))
+
+
+def check(
+    python: str, flags: list[str], env: dict[str, str], model_path: str, patience: float
+) -> dict[str, str]:
+    """What is wrong with a launch, as far as can be told without loading the model."""
+    weights = _expand(model_path)
+    if weights.startswith("/") and not Path(weights).exists():
+        return {"fault": "weights", "said": weights}
+    try:
+        done = subprocess.run(
+            [_expand(python), "-c", READ_FLAGS, *map(_expand, flags)],
+            env=_environment(python, env),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=patience,
+        )
+    except subprocess.TimeoutExpired:
+        return {}  # a cold network disk is no reason to refuse the launch
+    said = done.stderr.decode(errors="replace")
+    return {"fault": "sglang", "said": said} if done.returncode else {}
+
+
+def inspect(name: str) -> dict[str, Any]:
+    """The server's record, with whether it is `alive`. Empty if none is filed."""
+    try:
+        record: dict[str, Any] = json.loads(_path(name, "json").read_text())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return {**record, "alive": identity(record["pid"]) == record["identity"]}
+
+
+def start(
+    name: str,
+    command: list[str],
+    env: dict[str, str],
+    secrets: dict[str, str],
+    bind: str,
+    port: int,
+    notes: dict[str, Any],
+) -> dict[str, Any]:
+    """The new server's record, or why there is none."""
+    with _locked(name):
+        if _members(inspect(name), name):
+            return {"fault": "running"}
+        port = port or free_port(bind)
+        if fault := port_fault(bind, port):
+            return {"fault": "port", "said": fault, "port": port}
+        log = _path(name, "log")
+        with contextlib.suppress(FileNotFoundError):
+            log.replace(_path(name, "log.1"))
+        with open(log, "ab", opener=lambda path, mode: os.open(path, mode, 0o600)) as output:
+            leader = subprocess.Popen(
+                ["/bin/sh", "-c", LEADER, "draftset", *map(_expand, command), "--port", str(port)],
+                env={**_environment(command[0], env), **secrets},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        # One that has ended already has no identity, and must never match a later process.
+        facts = {"pid": leader.pid, "identity": identity(leader.pid) or "ended", "port": port}
+        record = {**notes, **facts, "log": str(log)}
+        try:
+            _file(name, record)
+        except OSError:
+            os.killpg(leader.pid, signal.SIGKILL)  # nobody could find it again
+            raise
+        return record
+
+
+def adopt(name: str, notes: dict[str, Any]) -> None:
+    with _locked(name):
+        if record := inspect(name):
+            _file(name, {**record, **notes})
+
+
+def stop(name: str, pid: int, grace: float, patience: float) -> bool:
+    """Whether the group is gone. SGLang's drain has no deadline, so SIGKILL follows SIGTERM."""
+    with _locked(name):
+        record = inspect(name)
+        if record.get("pid") != pid:
+            return True
+        for number, wait in ((signal.SIGTERM, grace), (signal.SIGKILL, patience)):
+            deadline = time.monotonic() + wait
+            if _members(record, name):
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(pid, number)
+            while _members(record, name) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        if _members(record, name):
+            return False
+        _path(name, "json").unlink()
+        return True
+
+
+def read(name: str, lines: int) -> str:
+    try:
+        with _path(name, "log").open("rb") as log:
+            skipped = log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            whole_lines = log.read().rstrip().split(b"\n")[1 if skipped else 0 :]
+    except FileNotFoundError:
+        return ""
+    return b"\n".join(whole_lines[-lines:]).decode(errors="replace")
+
+
+def identity(pid: int) -> str:
+    """Tells a process from every other that had or will have its pid. Empty if it has ended."""
+    if not LINUX:
+        state, _, began = _ps("-o", "stat=,lstart=", "-p", str(pid)).strip().partition(" ")
+        return "" if state.startswith("Z") else began.strip()
+    fields = _stat(pid)
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{fields[19]}@{boot}" if fields else ""
+
+
+def free_port(address: str) -> int:
+    """Below the range that kernels give to clients, so none takes it while the model loads."""
+    ports = random.SystemRandom().sample(range(20_000, 30_000), 100)
+    return next((port for port in ports if not port_fault(address, port)), ports[0])
+
+
+def port_fault(address: str, port: int) -> str:
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((address, port))
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
+
+
+def _members(record: dict[str, Any], name: str) -> list[int]:
+    """The group's living processes, if it is still the group that we started."""
+    if not record:
+        return []
+    group = record["pid"]
+    if not LINUX:
+        rows = [row.split() for row in _ps("-A", "-o", "pid=,pgid=,stat=").splitlines()]
+        pids = [int(pid) for pid, pgid, state in rows if int(pgid) == group and state[0] != "Z"]
+        return pids if record["alive"] else []
+    pids = [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdecimal()]
+    pids = [pid for pid in pids if _stat(pid)[2:3] == [str(group)]]
+    # With the leader gone, only their writing to our log shows that they are ours.
+    ours = record["alive"] or any(_writes_to(pid, _path(name, "log")) for pid in pids)
+    return pids if ours else []
+
+
+def _stat(pid: int) -> list[str]:
+    """/proc/PID/stat from the state on. Empty for a process that has ended, a zombie included."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
+    return [] if fields[:1] == ["Z"] else fields
+
+
+def _writes_to(pid: int, log: Path) -> bool:
+    try:
+        return log.samefile(f"/proc/{pid}/fd/1")
+    except OSError:
+        return False
+
+
+def _ps(*arguments: str) -> str:
+    env = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}
+    return subprocess.run(["ps", *arguments], env=env, capture_output=True, text=True).stdout
+
+
+def _expand(word: str) -> str:
+    """~/ is the home folder at the start of a word or of a flag's value, and nowhere else."""
+    return re.sub(r"^(--[\w-]+=)?~/", lambda match: f"{match[1] or ''}{Path.home()}/", word)
+
+
+def _environment(python: str, env: dict[str, str]) -> dict[str, str]:
+    """As if the environment were activated: SGLang's kernels are built with its `ninja`."""
+    path = os.get_exec_path()
+    if "/" in python:
+        path.insert(0, str(Path(_expand(python)).parent))
+    given = {name: _expand(value) for name, value in env.items()}
+    return {**os.environ, "PATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1", **given}
+
+
+def _path(name: str, suffix: str) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    # A cluster's boxes share one home. A Mac's name changes with its network.
+    machine = socket.gethostname() if LINUX else "local"
+    return state / "draftset" / "servers" / machine / f"{name}.{suffix}"
+
+
+def _file(name: str, record: dict[str, Any]) -> None:
+    draft = _path(name, "new")
+    draft.write_text(json.dumps(record))
+    draft.replace(_path(name, "json"))
+
+
+@contextlib.contextmanager
+def _locked(name: str) -> Iterator[None]:
+    path = _path(name, "lock")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,26 @@
+"""Whose a server is: the name it is filed under on the box, and the run that is using it."""
+
+import os
+import socket
+
+from draftset.digest import digest
+from draftset.launch.on_box import identity
+from draftset.recipe.recipe import Recipe
+
+
+def record_name(recipe: Recipe) -> str:
+    """Recipes that differ in any of these never touch each other's server."""
+    output, server = recipe.output, recipe.server
+    # Two machines that share a box may each have a folder of the same name.
+    machine = socket.gethostname() if server.ssh and "://" not in output.path else ""
+    return digest(machine, output.path, recipe.model.id, server.port, server.unit)[:16]
+
+
+def this_run() -> str:
+    return f"{os.getpid()} {identity(os.getpid())}"
+
+
+def is_another_live_run(owner: str) -> bool:
+    """Only this machine's runs can be seen. The output's lease keeps other machines apart."""
+    pid, _, began = owner.partition(" ")
+    return pid.isdecimal() and owner != this_run() and identity(int(pid)) == began

@@ -1,0 +1,45 @@
+"""Tries a launch's flags on the installation itself, before a load that takes ten minutes."""
+
+import re
+
+from draftset.errors import InputError
+from draftset.launch.box import Box
+from draftset.launch.command import Command
+
+IMPORT_TIMEOUT = 300
+
+
+def preflight(box: Box, command: Command) -> None:
+    server = command.recipe.server
+    found = box.ask(
+        server.python,
+        "check",
+        IMPORT_TIMEOUT + 30,
+        python=server.python,
+        flags=command.flags,
+        env=server.env,
+        model_path=command.model_path,
+        patience=IMPORT_TIMEOUT,
+    )
+    if found.get("fault") == "weights":
+        raise InputError(
+            f"There is no {found['said']} on {box}.\n"
+            "  Set server.model_path to the folder that holds the weights there."
+        )
+    if found:
+        raise InputError(_explain(found["said"], box, server.python))
+
+
+def _explain(said: str, box: Box, python: str) -> str:
+    if re.search(r"No module named '?sglang(\.launch_server)?'?\)?$", said, re.MULTILINE):
+        return (
+            f"SGLang is not installed in {python} on {box}.\n"
+            "  Install it there, or point server.python at an environment that has it."
+        )
+    if "refused: " not in said:
+        return f"SGLang cannot start from {python} on {box}:\n{box.quote(said, 8)}"
+    reason = said.rpartition("refused: ")[2]
+    fix = "Change server.args."
+    if re.match(r"argument --(reasoning|tool-call)-parser", reason):
+        fix = "Upgrade SGLang, or name a parser that it has in server.args."
+    return f"The SGLang in {python} on {box} refuses its flags:\n{box.quote(reason, 5)}\n  {fix}"

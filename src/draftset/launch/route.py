@@ -1,0 +1,100 @@
+"""How this machine reaches a port on the box: directly, or through an SSH tunnel."""
+
+import contextlib
+import ipaddress
+import os
+import select
+import subprocess
+import tempfile
+import threading
+import time
+
+from draftset.errors import TransientError
+from draftset.launch.box import Box, kill_group
+from draftset.launch.on_box import ANSWER, free_port, port_fault
+from draftset.recipe.server import ServerSettings
+
+LOOPBACK = "127.0.0.1"
+OPEN_TIMEOUT = 45
+
+
+class Route:
+    def __init__(self, box: Box, server: ServerSettings) -> None:
+        self._box = box
+        self._tunnelled = bool(server.ssh) and server.tunnel
+        self._bind = ipaddress.ip_address(server.bind)
+        self._local_port = 0
+        self._remote_port = 0
+        self._ssh: subprocess.Popen[bytes] | None = None
+        self._opening = threading.Lock()
+
+    def open(self, port: int) -> str:
+        """The server's URL, which stays the same when a tunnel is opened again."""
+        if not self._tunnelled:
+            return f"http://{_bracketed(self._direct_host())}:{port}"
+        with self._opening:
+            if self._ssh is None or self._ssh.poll() is not None or port != self._remote_port:
+                self._dig(port)
+        return f"http://{LOOPBACK}:{self._local_port}"
+
+    def mend(self) -> None:
+        """Reopen a tunnel that dropped, if the box can be reached. A closed one stays closed."""
+        if self._remote_port:
+            with contextlib.suppress(TransientError):
+                self.open(self._remote_port)
+
+    def close(self) -> None:
+        self._remote_port = 0
+        self._hang_up()
+
+    def _address_inside(self) -> str:
+        if self._bind.is_unspecified:
+            return LOOPBACK if self._bind.version == 4 else "::1"
+        return str(self._bind)
+
+    def _direct_host(self) -> str:
+        if self._box.ssh and (self._bind.is_unspecified or self._bind.is_loopback):
+            return self._box.hostname()
+        return self._address_inside()
+
+    def _dig(self, port: int) -> None:
+        self._hang_up()
+        self._remote_port = port
+        self._local_port = self._local_port or free_port(LOOPBACK)
+        if fault := port_fault(LOOPBACK, self._local_port):
+            raise TransientError(f"The tunnel's port here, {self._local_port}, is taken: {fault}")
+        command = self._box.shell(
+            f"-L{LOOPBACK}:{self._local_port}:{_bracketed(self._address_inside())}:{port}",
+            "-oControlPath=none",  # a shared connection would keep the forward after we end
+            "-oClearAllForwardings=no",
+            "-oExitOnForwardFailure=no",  # the user's own LocalForward may be in use
+        )
+        with tempfile.TemporaryFile() as errors:
+            self._ssh = ssh = self._box.spawn(command, errors)
+            if not _greets(ssh):
+                self._hang_up()
+                errors.seek(0)
+                raise self._box.unreachable(errors.read().decode(errors="replace"))
+
+    def _hang_up(self) -> None:
+        ssh, self._ssh = self._ssh, None
+        if ssh is not None:
+            with contextlib.suppress(OSError), ssh:
+                kill_group(ssh)
+
+
+def _greets(ssh: subprocess.Popen[bytes]) -> bool:
+    """Wait for the far shell. It then waits on our pipe, so the tunnel ends even on kill -9."""
+    assert ssh.stdin and ssh.stdout
+    deadline, heard = time.monotonic() + OPEN_TIMEOUT, b""
+    with contextlib.suppress(OSError, ValueError):  # ssh ended, or another thread hung up
+        os.write(ssh.stdin.fileno(), f"echo {ANSWER}\n".encode())
+        while select.select([ssh.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+            heard += (chunk := os.read(ssh.stdout.fileno(), 4096))
+            if not chunk or ANSWER.encode() in heard:
+                break
+    return ANSWER.encode() in heard
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

@@ -1,0 +1,213 @@
+"""A server that is a systemd unit, here or over ssh.
+
+A unit is often someone else's. A run that is to stop it leaves a claim on the box, naming the
+unit's invocation, so the claim lapses once anyone else has started the unit anew.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from draftset.errors import DraftsetError, InputError
+from draftset.families.family import Family
+from draftset.launch.box import Box
+from draftset.launch.command import Command
+from draftset.launch.ownership import is_another_live_run, record_name, this_run
+from draftset.launch.preflight import preflight
+from draftset.launch.route import Route
+from draftset.launch.tail import TAIL_LINES, readable
+from draftset.launch.teardown import Teardown
+from draftset.recipe.recipe import Recipe
+
+DEFAULT_PORT = 30000
+TIMEOUT = 45
+PROPERTIES = "LoadState,ActiveState,SubState,InvocationID,NRestarts"
+
+
+@dataclass(frozen=True)
+class UnitState:
+    installed: bool
+    active: str
+    detail: str
+    invocation: str
+    restarts: int
+    claimed_invocation: str
+    claimant: str
+
+    @property
+    def running(self) -> bool:
+        waits_to_retry = self.detail.startswith("auto-restart")
+        return self.active in ("active", "activating", "reloading") and not waits_to_retry
+
+
+class UnitLauncher:
+    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
+        self._server = server = recipe.server
+        self._command = Command(recipe, family, api_key)
+        self._box = Box(server.ssh, api_key)
+        self._route = Route(self._box, server)
+        self._port = server.port or DEFAULT_PORT
+        self._title = f"{server.unit} on {self._box}"
+        self._scope = " --user" if server.unit_scope == "user" else ""
+        self._claims = '"${XDG_STATE_HOME:-$HOME/.local/state}/draftset/units/$(uname -n)"'
+        self._claim = f"{self._claims}/{record_name(recipe)}"
+        self._teardown = Teardown()
+        self._seen: UnitState | None = None  # as the last `up` left it
+        self._claimed = False
+        self._started = False
+
+    def describe(self) -> str:
+        server = self._server
+        before = {"reuse": "must be running", "start": "started if need be", "restart": "restarted"}
+        after = {"restore": "left as it was found", "keep": "left running", "stop": "stopped"}
+        return (
+            f"On {self._box}: the {server.unit_scope} unit {server.unit}, port {self._port}; "
+            f"{before[server.unit_before]}, and afterwards {after[server.unit_after]}"
+        )
+
+    def up(self, keep: bool = False) -> str:
+        with self._teardown.launch() as cancelled:
+            state = self._installed_state()
+            first = self._seen is None
+            if not state.running:
+                if self._server.unit_before == "reuse" and not keep:
+                    raise DraftsetError(
+                        f"{self._title} is {state.active}, and `unit_before: reuse` forbids "
+                        "starting it.\n  Start it with: draftset server up"
+                    )
+                verb = "start"
+            else:
+                verb = "restart" if first and self._server.unit_before == "restart" else ""
+            return self._bring_up(verb, state, keep, cancelled)
+
+    def restart(self) -> str:
+        with self._teardown.launch() as cancelled:
+            state = self._installed_state()
+            if not (self._started or self._is_ours(state) or self._server.unit_before == "restart"):
+                raise DraftsetError(
+                    f"{self._title} seems hung, but this run did not start it.\n"
+                    "  Restart it yourself, or allow that with `unit_before: restart`."
+                )
+            return self._bring_up("restart", state, False, cancelled)
+
+    def death(self) -> str | None:
+        try:
+            state = self._state()
+            # Between two looks, systemd may already have restarted a unit that crashed.
+            crashed = self._seen is not None and state.restarts > self._seen.restarts
+            if state.running and not crashed:
+                self._route.mend()
+                return None
+        except DraftsetError:
+            return None
+        try:
+            return self.logs(TAIL_LINES)
+        except DraftsetError as error:
+            return str(error)
+
+    def down(self, asked: bool = False) -> bool:
+        try:
+            return self._teardown.run(lambda left: self._stop_if_ours(asked, left), asked)
+        finally:
+            self._seen, self._claimed, self._started = None, False, False
+            self.close()
+
+    def standing_url(self) -> str | None:
+        return self._route.open(self._port) if self._installed_state().running else None
+
+    def close(self) -> None:
+        self._route.close()
+
+    def status(self) -> str:
+        state = self._installed_state()
+        holder = "; a run is to stop it" if state.running and self._is_ours(state) else ""
+        return f"{self._title} is {state.active} ({state.detail}), port {self._port}{holder}."
+
+    def logs(self, lines: int) -> str:
+        unit = f"--{'user-' if self._scope else ''}unit={self._server.unit}"
+        script = f"journalctl {unit} --lines={lines} --output=cat --no-pager --quiet"
+        log = readable(self._run(script, "read the log of"), lines, self._command.api_key)
+        return log or f"The journal shows nothing for {self._title}. May this user read it?"
+
+    def _bring_up(self, verb: str, state: UnitState, keep: bool, cancelled: threading.Event) -> str:
+        if verb and self._seen is None and self._server.python:
+            self._command.require_safe_address()
+            preflight(self._box, self._command)
+        starts_it = verb == "start" and state.active != "activating"
+        to_stop = {"restore": starts_it or self._is_ours(state), "keep": False, "stop": True}
+        with self._teardown.unless(cancelled):
+            self._claimed = to_stop[self._server.unit_after] and not keep
+            # One script, so that a dropped link cannot come between the start and its claim.
+            steps = [self._control(verb)] if verb else []
+            steps.append(self._stake_claim() if self._claimed else f"rm -f {self._claim}")
+            self._run(" && ".join(steps), verb or "claim", self._server.start_timeout + TIMEOUT)
+            self._started = self._started or starts_it
+            self._seen = self._state()
+            return self._route.open(self._port)
+
+    def _stop_if_ours(self, asked: bool, left: Callable[[], float]) -> bool:
+        if not asked and self._server.unit_after == "keep":
+            return False
+        state = self._state(left())
+        if not asked and (not state.claimant or is_another_live_run(state.claimant)):
+            return False
+        stops = (asked or self._is_ours(state)) and state.active not in ("inactive", "failed")
+        steps = [self._control("stop --no-block")] if stops else []
+        self._run(" && ".join([*steps, f"rm -f {self._claim}"]), "stop", left())
+        return stops
+
+    def _is_ours(self, state: UnitState) -> bool:
+        """systemd's own restarts make new invocations too, but a person's resets their count."""
+        if not state.claimant:
+            return False
+        retried = state.restarts > 0 or state.detail.startswith("auto-restart")
+        ours_anyway = self._server.unit_after == "stop" or (self._claimed and retried)
+        return state.invocation == state.claimed_invocation or ours_anyway
+
+    def _stake_claim(self) -> str:
+        invocation = f"$({self._show('InvocationID')} --value)"
+        return (
+            f"mkdir -p {self._claims} && "
+            f"printf 'Claimed=%s\\nClaimant=%s\\n' \"{invocation}\" '{this_run()}' >{self._claim}"
+        )
+
+    def _installed_state(self) -> UnitState:
+        state = self._state()
+        if not state.installed:
+            raise InputError(
+                f"There is no {self._server.unit_scope} unit {self._title}.\n"
+                "  Check server.unit and server.unit_scope, or write it with: draftset server unit"
+            )
+        return state
+
+    def _state(self, timeout: float = TIMEOUT) -> UnitState:
+        script = f"{self._show(PROPERTIES)} && {{ cat {self._claim} 2>/dev/null || true; }}"
+        lines = self._run(script, "ask systemd about", timeout).splitlines()
+        shown = {name: value for name, _, value in (line.partition("=") for line in lines)}
+        return UnitState(
+            installed=shown.get("LoadState") != "not-found",
+            active=shown.get("ActiveState", "unknown"),
+            detail=shown.get("SubState", ""),
+            invocation=shown.get("InvocationID", ""),
+            restarts=int(shown.get("NRestarts") or 0),
+            claimed_invocation=shown.get("Claimed", ""),
+            claimant=shown.get("Claimant", ""),
+        )
+
+    # The recipe allows no character in a unit's name that a shell would read.
+    def _show(self, properties: str) -> str:
+        return f"systemctl{self._scope} show {self._server.unit} --property={properties}"
+
+    def _control(self, verb: str) -> str:
+        sudo = "" if self._scope else '$([ "$(id -u)" = 0 ] || echo sudo -n) '
+        return f"{sudo}systemctl{self._scope} {verb} {self._server.unit}"
+
+    def _run(self, script: str, purpose: str, timeout: float = TIMEOUT) -> str:
+        done = self._box.run(script, timeout)
+        if done.returncode:
+            hint = "\n  Allow it in sudoers with NOPASSWD, or use `unit_scope: user`."
+            raise DraftsetError(
+                f"Could not {purpose} {self._title}:\n{self._box.quote(done.stderr, 5)}"
+                + (hint if "sudo" in done.stderr else "")
+            )
+        return done.stdout
