@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import draftset
+from draftset.cli.prompts import prompts
 from draftset.errors import DraftsetError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(prompts)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,6 +1,6 @@
 """One entry of the `datasets` section."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,11 +9,56 @@ from draftset.recipe.model import SamplingSettings
 from draftset.settings import Settings
 
 
-class DatasetSettings(Settings):
-    """Where one dataset's prompts come from, and how many of them to take."""
+class ColumnSettings(Settings):
+    """Which column holds what. Those left out are recognised by their names."""
+
+    prompt: str = ""
+    """The user's text."""
+    messages: str = ""
+    """A whole conversation, as a list of messages."""
+    system: str = ""
+    """The system prompt."""
+    tools: str = ""
+    """The tool declarations."""
+    id: str = ""
+    """The row's own id."""
+
+
+class SourceSettings(Settings):
+    """Where prompts come from, and how to read them."""
 
     source: str = Field(min_length=1)
     """A file, folder, glob, `s3://` URL or Hub id. Paths are relative to the recipe."""
+    config: str = ""
+    """The configuration of a Hub dataset, or of a local copy of one."""
+    split: str = ""
+    """Its split. By default `train`, or the only one."""
+    revision: str = ""
+    """A Hub branch, tag or commit. A full commit id is never looked up again."""
+    license: str = ""
+    """The licence to record in releases. By default, the one on the dataset's card."""
+    columns: ColumnSettings = ColumnSettings()
+    """Which column holds what, where the names do not tell."""
+    template: str = ""
+    """Makes the prompt from columns, such as `Translate into {language}: {text}`."""
+    header: bool = True
+    """Whether a CSV or TSV file names its columns. If not, they are called 1, 2 and so on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_source_is_enough(cls, value: Any) -> Any:
+        return {"source": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_way_to_the_prompt(self) -> Self:
+        if sum(map(bool, (self.template, self.columns.prompt, self.columns.messages))) > 1:
+            raise ValueError("give only one of `template`, `columns.prompt` and `columns.messages`")
+        return self
+
+
+class DatasetSettings(SourceSettings):
+    """Where one dataset's prompts come from, and how many of them to take."""
+
     limit: int | None = Field(default=None, ge=1)
     """Take a seeded sample of this many conversations. Raising it keeps those already taken."""
     token_budget: int | None = Field(default=None, ge=1)
@@ -28,8 +73,3 @@ class DatasetSettings(Settings):
     """Overrides the recipe's `sampling`, key by key."""
     gates: GateSettings = GateSettings()
     """Overrides the recipe's `gates`, key by key."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_source_is_enough(cls, value: Any) -> Any:
-        return {"source": value} if isinstance(value, str) else value

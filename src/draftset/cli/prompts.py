@@ -1,0 +1,83 @@
+"""draftset prompts: a source as draftset reads it."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from draftset.errors import InputError
+
+if TYPE_CHECKING:
+    from draftset.recipe.dataset import SourceSettings
+
+
+def prompts(
+    source: Annotated[str, typer.Argument(help="A file, folder, glob, s3:// URL or Hub id.")],
+    config: Annotated[str, typer.Option(help="A Hub dataset's configuration.")] = "",
+    split: Annotated[str, typer.Option(help="Its split.")] = "",
+    revision: Annotated[str, typer.Option(help="Its branch, tag or commit.")] = "",
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME",
+            help="The column that holds the prompt, messages, system, tools or id. Repeatable.",
+        ),
+    ] = None,
+    template: Annotated[str, typer.Option(help="Make the prompt from {columns}.")] = "",
+    header: Annotated[
+        bool, typer.Option(help="Without a header, a table's columns are 1, 2 and so on.")
+    ] = True,
+) -> None:
+    """Print a source's conversations as JSON lines, and the rows it skips on stderr."""
+    keys = {"config": config, "split": split, "revision": revision, "template": template}
+    settings = _settings(column or [], source=source, header=header, **keys)
+    try:
+        _print_conversations(settings)
+    except BrokenPipeError:
+        # The reader has seen enough. Python would flush into the closed pipe again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except InputError as error:
+        if "`columns" not in str(error):
+            raise
+        flags = "On this command those are --column prompt=NAME, --template and --no-header."
+        raise InputError(f"{error}\n  {flags}") from error
+
+
+def _settings(pairs: list[str], **keys: Any) -> "SourceSettings":
+    from pydantic import ValidationError
+
+    from draftset.recipe.dataset import ColumnSettings, SourceSettings
+
+    columns = {}
+    for pair in pairs:
+        role, _, name = pair.partition("=")
+        if role not in ColumnSettings.model_fields or not name:
+            roles = ", ".join(ColumnSettings.model_fields)
+            raise InputError(f"--column {pair!r}: write ROLE=NAME, where ROLE is one of {roles}.")
+        columns[role] = name
+    try:
+        return SourceSettings.model_validate({**keys, "columns": columns})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"Cannot read {keys['source']!r}: {problem}.") from None
+
+
+def _print_conversations(settings: "SourceSettings") -> None:
+    import msgspec
+
+    from draftset.prompts.reading import Tally, read
+    from draftset.prompts.skips import Skip
+
+    tally = Tally(settings.source)
+    for place, _, outcome in read(settings):
+        tally.count(place, outcome)
+        if isinstance(outcome, Skip):
+            print(f"{place}: {outcome}", file=sys.stderr)
+        else:
+            line = {key: getattr(outcome, key) for key in ("sample_id", "messages", "tools")}
+            sys.stdout.buffer.write(msgspec.json.encode(line) + b"\n")
+    sys.stdout.flush()
+    tally.check()
+    if tally.skipped:
+        print(f"Skipped {tally.skipped.total():,} of {tally.read:,} rows.", file=sys.stderr)

@@ -1,0 +1,53 @@
+"""The rows of a Parquet or Arrow file, a few at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from draftset.prompts.files import Rows, SourceFile
+from draftset.prompts.skips import Skip, bad_text
+
+_BATCH_ROWS = 256
+_BATCH_BYTES = 8 << 20
+
+
+def parquet_rows(file: SourceFile) -> Rows:
+    with (
+        file.binary() as data,
+        pq.ParquetFile(data, buffer_size=1 << 20, pre_buffer=False) as table,
+    ):
+        yield from enumerate(_rows(_parquet_batches(table)), 1)
+
+
+def arrow_rows(file: SourceFile) -> Rows:
+    """The stream format, which `datasets` saves."""
+    with file.binary() as data:
+        yield from enumerate(_rows(pa.ipc.open_stream(data)), 1)
+
+
+def _parquet_batches(table: Any) -> Iterator[Any]:
+    for index in range(table.num_row_groups):
+        group = table.metadata.row_group(index)
+        fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        size = min(max(fitting, 1), _BATCH_ROWS)
+        yield from table.iter_batches(size, row_groups=[index], use_threads=False)
+
+
+def _rows(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
+        try:
+            rows = batch.to_pylist(maps_as_pydicts="strict")
+        except (ValueError, OverflowError, KeyError):
+            rows = [_row(batch.slice(index, 1)) for index in range(len(batch))]
+        yield from rows
+
+
+def _row(batch: Any) -> Any:
+    try:
+        return batch.to_pylist(maps_as_pydicts="strict")[0]
+    except UnicodeError:
+        return bad_text()
+    except (ValueError, OverflowError, KeyError) as error:
+        return Skip("malformed", f"a value cannot be read ({type(error).__name__})")

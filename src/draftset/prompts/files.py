@@ -1,0 +1,66 @@
+"""One file of a source: its format by its name, and its bytes or text, decompressed."""
+
+import bz2
+import gzip
+import io
+import lzma
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, TypeAlias
+
+import pyarrow as pa
+
+from draftset.prompts.skips import MAX_ROW_SIZE
+
+# The line (or, in a binary file, the row) and what stands there: a value or a Skip.
+Rows: TypeAlias = Iterator[tuple[int, Any]]
+
+FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv")
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    # Unlike the zstandard package, Arrow notices a stream that is cut short.
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+}
+
+
+class Unreadable(Exception):
+    """A fault after which no later row of the file can be trusted."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(line, problem)
+        self.line = line
+        self.problem = problem
+
+
+def format_of(name: str) -> str:
+    """`.jsonl` for `Train.JSONL.gz`."""
+    path = PurePosixPath(name.lower())
+    return (path.with_suffix("") if path.suffix in _DECOMPRESSORS else path).suffix
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str  # as the user knows it
+    path: Path  # on this machine
+
+    def binary(self) -> IO[bytes]:
+        decompress = _DECOMPRESSORS.get(PurePosixPath(self.name.lower()).suffix)
+        return decompress(self.path) if decompress else self.path.open("rb")
+
+    def text(self) -> IO[str]:
+        """Bytes that are not UTF-8 become lone surrogates, so that they cost only their row."""
+        return io.TextIOWrapper(self.binary(), encoding="utf-8-sig", errors="surrogateescape")
+
+
+def bounded_lines(text: IO[str]) -> Iterator[str | None]:
+    """None stands for a line over the limit, which is passed over without being held."""
+    while line := text.readline(MAX_ROW_SIZE + 1):
+        if len(line) <= MAX_ROW_SIZE:
+            yield line
+            continue
+        while line and not line.endswith("\n"):
+            line = text.readline(MAX_ROW_SIZE)
+        yield None

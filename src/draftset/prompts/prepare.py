@@ -1,0 +1,170 @@
+"""Reads one dataset once, and stores its conversations in the seeded order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import xxhash
+import zstandard
+from pydantic import BaseModel, ValidationError
+
+from draftset.digest import digest
+from draftset.errors import DraftsetError, TransientError
+from draftset.prompts.contamination import EvaluationPrompts
+from draftset.prompts.ordering import Ordering
+from draftset.prompts.reading import Tally, read_located
+from draftset.prompts.screening import Screen
+from draftset.prompts.shelf import Shelf
+from draftset.prompts.skips import printable
+from draftset.prompts.sources import locate
+from draftset.recipe.dataset import SourceSettings
+from draftset.recipe.recipe import Recipe
+from draftset.records import Conversation
+from draftset.storage import Folder
+
+# Raise it when a row would be read or stored differently: every source is then read again.
+RULES_VERSION = 1
+
+
+class Prepared(BaseModel, frozen=True):
+    """A dataset as it was read, before its limit and the other datasets are considered."""
+
+    key: str
+    source: dict[str, str]
+    read: int
+    skipped: dict[str, int]
+    skip_examples: list[str]
+    distinct: int  # usable conversations in the source
+    held: int  # how many of them, from the start of the order, the rows file holds
+    rows: str
+    index: str
+    skips: str
+
+    @property
+    def files(self) -> list[str]:
+        return [
+            name for name in (f"{self.key}.prepared", self.rows, self.index, self.skips) if name
+        ]
+
+
+def fingerprint(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> str:
+    """Changes when preparing or selecting could give another result. Reads no row."""
+    with _naming(name):
+        job = _Job(recipe, name, control_tokens, output)
+        return digest(job.key, job.settings.limit)
+
+
+def stored(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> Prepared | None:
+    with _naming(name):
+        return _Job(recipe, name, control_tokens, output).stored()
+
+
+def prepare(
+    recipe: Recipe, name: str, control_tokens: list[str], output: Folder, *, spare: int = 0
+) -> Prepared:
+    """`spare` asks for that many more rows past the limit, to stand in for duplicates."""
+    with _naming(name):
+        job = _Job(recipe, name, control_tokens, output, spare)
+        return job.stored() or job.run()
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DraftsetError as error:
+        raise type(error)(f"Dataset {name}: {error}") from error
+
+
+class _Job:
+    def __init__(
+        self, recipe: Recipe, name: str, control_tokens: list[str], output: Folder, spare: int = 0
+    ) -> None:
+        self.settings = recipe.datasets[name]
+        self._seed = recipe.seed
+        self._control_tokens = sorted(set(control_tokens))
+        self._shelf = Shelf(output)
+        self._s3_options = output.options
+        self._source = locate(self.settings, output.options)
+        self._evaluations = [SourceSettings.model_validate(e) for e in recipe.decontaminate]
+        # Rounded up, so that a small change of the limit does not read a large source again.
+        limit = self.settings.limit
+        self._depth = 1 << (limit + spare + 1000).bit_length() if limit else None
+        self.key = digest(
+            RULES_VERSION,
+            [_reading_settings(self.settings), self._source.stamp()],
+            [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
+            [self.settings.history, str(self._seed), self._depth, self._control_tokens],
+        )
+
+    def stored(self) -> Prepared | None:
+        try:
+            record = self._shelf.folder.read(f"{self.key}.prepared")
+            prepared = Prepared.model_validate_json(record or "")
+        except ValidationError:
+            return None
+        return prepared if self._shelf.holds(prepared.files) else None
+
+    def run(self) -> Prepared:
+        try:
+            with TemporaryDirectory(prefix="draftset-") as scratch:
+                prepared = self._prepare_in(Path(scratch))
+        except OSError as error:
+            raise TransientError(
+                f"Cannot keep temporary files: {error}\n  Make room, or set TMPDIR to a larger disk."
+            ) from error
+        self._shelf.folder.write(f"{self.key}.prepared", prepared.model_dump_json().encode())
+        return prepared
+
+    def _prepare_in(self, scratch: Path) -> Prepared:
+        with (scratch / "spool").open("w+b") as spool:
+            ordering = Ordering(spool, self._seed, self._depth)
+            tally = self._read_into(ordering, scratch / "skips")
+            held = _write_rows(ordering, scratch / "rows", scratch / "index")
+        distinct = ordering.distinct()
+        skipped = {**tally.skipped, "duplicate": tally.read - tally.skipped.total() - distinct}
+        source = {"source": printable(self.settings.source), **self._source.provenance()}
+        return Prepared(
+            key=self.key,
+            source=source | ({"license": self.settings.license} if self.settings.license else {}),
+            read=tally.read,
+            skipped={reason: n for reason, n in skipped.items() if n},
+            skip_examples=tally.examples,
+            distinct=distinct,
+            held=held,
+            rows=self._shelf.put_file(scratch / "rows", "rows"),
+            index=self._shelf.put_file(scratch / "index", "index"),
+            skips=self._shelf.put_file(scratch / "skips", "skips") if tally.skipped else "",
+        )
+
+    def _read_into(self, ordering: Ordering, skips_path: Path) -> Tally:
+        evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
+        screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
+        tally = Tally(self.settings.source)
+        with skips_path.open("w", encoding="utf-8") as skips:
+            for place, _, outcome in read_located(self._source, self.settings):
+                if isinstance(outcome, Conversation):
+                    outcome = screen(outcome)
+                tally.count(place, outcome)
+                if isinstance(outcome, Conversation):
+                    ordering.add(outcome)
+                else:
+                    skips.write(f"{place}: {outcome}\n")
+        tally.check()
+        return tally
+
+
+def _reading_settings(settings: SourceSettings) -> str:
+    return ascii(settings.model_dump(include=set(SourceSettings.model_fields)))
+
+
+def _write_rows(ordering: Ordering, rows_path: Path, index_path: Path) -> int:
+    count = 0
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    with compressor.stream_writer(rows_path.open("wb")) as rows, index_path.open("wb") as index:
+        for rank, row, has_tools in ordering.rows():
+            rows.write(row + b"\n")
+            index.write(rank + xxhash.xxh3_128_digest(row) + bytes([has_tools]))
+            count += 1
+    return count

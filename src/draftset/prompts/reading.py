@@ -1,0 +1,143 @@
+"""A source as a stream of conversations, with a reason for each row that is not one."""
+
+import lzma
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from draftset.errors import InputError
+from draftset.prompts import skips
+from draftset.prompts.columnar import arrow_rows, parquet_rows
+from draftset.prompts.files import FORMATS, Rows, SourceFile, Unreadable, format_of
+from draftset.prompts.jsonfiles import json_rows
+from draftset.prompts.messages import standardise
+from draftset.prompts.shapes import Shapes
+from draftset.prompts.shown import conversation_digest
+from draftset.prompts.skips import Skip, printable, quoted
+from draftset.prompts.sources import Source, locate
+from draftset.prompts.tables import table_rows
+from draftset.recipe.dataset import DatasetSettings, SourceSettings
+from draftset.records import Conversation
+
+EXAMPLES = 5
+_PATIENCE = 1000  # rows of unknown shape before a source with no other row is given up
+_SHAPE_ADVICE = (
+    "Name the prompt's column with `columns: {prompt: NAME}`, or make it from several with "
+    "`template`."
+)
+
+
+class Entry(NamedTuple):
+    place: str  # file:line, or file:row in Parquet
+    row: dict[str, Any]  # as the source has it; empty if it could not be parsed
+    outcome: Conversation | Skip
+
+
+def read(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Iterator[Entry]:
+    """Every row in the source's order. Empty lines and a table's title and header are not rows."""
+    return read_located(locate(settings, s3_options), settings)
+
+
+def read_located(source: Source, settings: SourceSettings) -> Iterator[Entry]:
+    shapes = Shapes(settings)
+    recorded = isinstance(settings, DatasetSettings) and settings.history == "recorded"
+    for file in source.files():
+        name = printable(file.name)
+        for line, value in _rows(file, shapes, settings.header):
+            row: dict[str, Any] = {}
+            outcome: Conversation | Skip
+            try:
+                row = _as_row(value)
+                outcome = _conversation(row, shapes, recorded)
+            except Skip as skip:
+                outcome = skip.with_traceback(None)
+            yield Entry(f"{name}:{line}", row, outcome)
+    if absent := shapes.absent_columns():
+        raise InputError(f"No row of {settings.source} has the column {absent}. Check `columns`.")
+
+
+class Tally:
+    """Counts a source's rows, and refuses a source that is empty or mostly unreadable."""
+
+    def __init__(self, source: str) -> None:
+        self.read = 0
+        self.skipped: Counter[str] = Counter()
+        self.examples: list[str] = []
+        self._source = source
+        self._first: dict[str, str] = {}
+
+    def count(self, place: str, outcome: Conversation | Skip) -> None:
+        self.read += 1
+        if isinstance(outcome, Skip):
+            self.skipped[outcome.reason] += 1
+            line = f"{place}: {outcome}"
+            self._first.setdefault(outcome.reason, line)
+            if len(self.examples) < EXAMPLES and outcome.reason != "contaminated":
+                self.examples.append(line)
+            if self.read == self.skipped["unknown_shape"] == _PATIENCE:
+                self.check()
+
+    def check(self) -> None:
+        if not self.read:
+            raise InputError(f"{self._source} holds no prompts: it has no rows.")
+        bad = Counter({r: n for r, n in self.skipped.items() if r != "contaminated"})
+        if bad.total() * 2 <= self.read:
+            return
+        lines = [
+            f"Cannot use {self._source}: {bad.total():,} of {self.read:,} rows are unreadable."
+        ]
+        lines += [f"{self._first[reason]} ({n:,} like it)" for reason, n in bad.most_common(3)]
+        shape = bad.most_common(1)[0][0] == "unknown_shape"
+        lines.append(_SHAPE_ADVICE if shape else "Mend these rows, or remove them.")
+        raise InputError("\n  ".join(lines))
+
+
+def _rows(file: SourceFile, shapes: Shapes, header: bool) -> Rows:
+    name, kind = printable(file.name), format_of(file.name)
+    if kind not in FORMATS:
+        raise InputError(
+            f"Cannot tell the format of {name}.\n"
+            f"  Save it as one of {', '.join(FORMATS)}; .gz, .bz2, .xz or .zst may follow."
+        )
+    try:
+        if kind in (".csv", ".tsv"):
+            yield from table_rows(file, shapes.recognises if header else None)
+        else:
+            yield from {".parquet": parquet_rows, ".arrow": arrow_rows}.get(kind, json_rows)(file)
+    except Unreadable as fault:
+        raise InputError(f"Cannot read {name}:{fault.line}: {fault.problem}") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        raise InputError(
+            f"Cannot read {name}: {printable(str(error).strip())}\n"
+            "  Check that the file is whole and readable, and is what its name says."
+        ) from error
+
+
+def _as_row(value: Any) -> dict[str, Any]:
+    if isinstance(value, Skip):
+        raise value
+    skips.check_depth(value)
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, (str, list)):
+        return {"prompt": value}
+    raise Skip("malformed", f"the row is not an object: {quoted(value)}")
+
+
+def _conversation(row: dict[str, Any], shapes: Shapes, recorded: bool) -> Conversation:
+    own_id, written = shapes.read(row)
+    messages, tools = standardise(*written)
+    try:
+        size = len(msgspec.json.encode((own_id, messages, tools)))
+    except UnicodeError:
+        raise skips.bad_text() from None
+    except TypeError as error:
+        raise Skip("bad_tools", f"a tool holds what JSON cannot: {quoted(error)}") from None
+    if size > skips.MAX_ROW_SIZE:
+        raise skips.too_large()
+    digest = conversation_digest(messages, tools, recorded)
+    return Conversation(own_id or digest[:16], digest, messages, tools)

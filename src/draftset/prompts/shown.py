@@ -1,0 +1,47 @@
+"""What a conversation shows the model. Its digest is part of stored keys: it can never change."""
+
+import json
+from typing import Any
+
+from draftset.digest import digest
+from draftset.records import Message, Tool
+
+
+def shown_messages(messages: list[Message], recorded_history: bool) -> list[list[Any]]:
+    """One list for each message that the model is given:
+
+    ["system" | "user", content]
+    ["tool", name of the tool, content]
+    ["assistant", content, reasoning, [[name, arguments], ...]]
+
+    An assistant message counts only as recorded history, with a user or tool message after it.
+    """
+    shown: list[list[Any]] = []
+    answers: list[Message] = []
+    tool_names: dict[str, str] = {}
+    for message in messages:
+        role = message["role"]
+        if role == "assistant":
+            for call in message.get("tool_calls", ()):
+                tool_names[call["id"]] = call["function"]["name"]
+            if recorded_history:
+                answers.append(message)
+            continue
+        if answers and role != "system":
+            shown += map(_shown_answer, answers)
+            answers = []
+        if role == "tool":
+            shown.append([role, tool_names[message["tool_call_id"]], message["content"]])
+        else:
+            shown.append([role, message["content"]])
+    return shown
+
+
+def conversation_digest(messages: list[Message], tools: list[Tool], recorded_history: bool) -> str:
+    return digest(tools, shown_messages(messages, recorded_history))
+
+
+def _shown_answer(message: Message) -> list[Any]:
+    functions = [call["function"] for call in message.get("tool_calls", ())]
+    calls = [[function["name"], json.loads(function["arguments"])] for function in functions]
+    return ["assistant", message["content"], message.get("reasoning_content", ""), calls]

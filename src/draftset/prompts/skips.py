@@ -1,0 +1,70 @@
+"""Why a row is left out, and the limits that a row must keep to."""
+
+from typing import Any, Literal, TypeAlias
+
+MAX_ROW_SIZE = 16_000_000
+MAX_DEPTH = 64
+
+Reason: TypeAlias = Literal[
+    "malformed",
+    "bad_text",
+    "too_large",
+    "too_deep",
+    "unknown_shape",
+    "no_prompt",
+    "unknown_role",
+    "image",
+    "bad_tools",
+    "bad_tool_call",
+    "bad_tool_result",
+    "control_tokens",
+    "contaminated",
+]
+
+
+class Skip(Exception):
+    """One row cannot be used. Raised while it is converted, and handed on as a value."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+def too_large() -> Skip:
+    return Skip("too_large", f"the row is over the limit of {MAX_ROW_SIZE // 10**6} MB")
+
+
+def too_deep() -> Skip:
+    return Skip("too_deep", f"the row nests deeper than the limit of {MAX_DEPTH} levels")
+
+
+def bad_text() -> Skip:
+    return Skip("bad_text", "the text is not valid Unicode; save the file as UTF-8")
+
+
+def check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise too_deep()
+
+
+def quoted(value: object, width: int = 40) -> str:
+    """A user's value in a message: short, on one line, and with no terminal escapes."""
+    text = str(value)
+    return repr(text if len(text) <= width else text[:width] + "...")
+
+
+def printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)

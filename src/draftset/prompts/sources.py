@@ -1,0 +1,176 @@
+"""Where a source's files are: on this machine, on S3 or on the Hub."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+import aiohttp
+import fsspec
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from draftset.errors import InputError, TransientError
+from draftset.prompts import hub
+from draftset.prompts.files import FORMATS, SourceFile, format_of
+from draftset.recipe.dataset import SourceSettings
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_OTHER_FILES = (".txt", ".xlsx", ".xls", ".zip", ".tar", ".yaml", ".yml", ".md")
+_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+
+
+class Source(Protocol):
+    def stamp(self) -> object:
+        """Changes when the content may have. Reads no row."""
+
+    def files(self) -> Iterator[SourceFile]:
+        """Each is on this machine until the next is asked for."""
+
+    def provenance(self) -> dict[str, str]:
+        """Once the files are read: the config, split, revision and licence, where known."""
+
+
+def is_hub_id(source: str, base: Path = Path()) -> bool:
+    """`owner/name`, unless it ends like a file or `owner` is a folder in `base`."""
+    return (
+        _HUB_ID.fullmatch(source) is not None
+        and format_of(source) not in FORMATS + _OTHER_FILES
+        and not os.path.exists(base / source.partition("/")[0])  # noqa: PTH110 (never raises)
+    )
+
+
+def locate(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Source:
+    source = settings.source
+    if is_hub_id(source):
+        return hub.HubDataset(settings)
+    if settings.revision:
+        raise InputError(f"`revision` is for Hub datasets, and {source} is not one. Remove it.")
+    if source.startswith("s3://"):
+        _refuse_repository_keys(settings)
+        return _S3Files(source, s3_options or {})
+    if "://" in source:
+        raise InputError(
+            f"Cannot read prompts from a {source.partition('://')[0]}:// address.\n"
+            "  Give a file, a folder, a glob, an s3:// URL or a Hub id such as openai/gsm8k."
+        )
+    return _LocalFiles(settings)
+
+
+def _refuse_repository_keys(settings: SourceSettings) -> None:
+    if settings.config or settings.split:
+        raise InputError(
+            f"`config` and `split` are for Hub datasets and local copies of them, and "
+            f"{settings.source} is neither. Remove them, and name the files in `source`."
+        )
+
+
+def _is_data(relative: PurePosixPath) -> bool:
+    hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
+    return not hidden and format_of(relative.name) in FORMATS and relative.name not in _METADATA
+
+
+def _nothing_at(source: str) -> InputError:
+    return InputError(
+        f"Found no prompt file at {source}.\n"
+        "  Check the path. Prompts are read from JSON, JSON Lines, Parquet, CSV and TSV files."
+    )
+
+
+class _LocalFiles:
+    def __init__(self, settings: SourceSettings) -> None:
+        self._settings = settings
+        self._provenance: dict[str, str] = {}
+        self._path = Path(os.path.expanduser(settings.source))  # noqa: PTH111 (never raises)
+        with self._errors():
+            self._found = sorted(self._find())
+        if not self._found:
+            raise _nothing_at(settings.source)
+        if not self._path.is_dir():
+            _refuse_repository_keys(settings)
+
+    def stamp(self) -> object:
+        with self._errors():
+            card = [self._path / hub.CARD] if hub.has_card(self._path) else []
+            stats = {ascii(path.absolute()): path.stat() for path in [*self._found, *card]}
+        return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}
+
+    def files(self) -> Iterator[SourceFile]:
+        paths = self._found
+        if self._settings.config or self._settings.split or hub.has_card(self._path):
+            names, self._provenance = hub.local_split(self._path, self._settings)
+            paths = [Path(name) for name in names]
+        return (SourceFile(str(path), path) for path in paths)
+
+    def provenance(self) -> dict[str, str]:
+        return self._provenance
+
+    def _find(self) -> list[Path]:
+        if self._path.is_file():
+            return [self._path]
+        if self._path.is_dir():
+            inside = glob.glob("**", root_dir=self._path, recursive=True)  # noqa: PTH207
+            paths = [self._path / name for name in inside if _is_data(PurePosixPath(name))]
+        else:
+            matches = glob.glob(str(self._path), recursive=True)  # noqa: PTH207
+            paths = [path for path in map(Path, matches) if _is_data(PurePosixPath(path.name))]
+        return [path for path in paths if not path.is_dir()]
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self._settings.source}: {error}") from error
+
+
+class _S3Files:
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        if "@" in url.split("/")[2]:
+            raise InputError("An s3:// source may hold no keys: set AWS_ACCESS_KEY_ID and so on.")
+        self._url = url.rstrip("/")
+        self._fs = fsspec.filesystem("s3", use_listings_cache=False, **options)
+        with self._errors():
+            self._found = dict(sorted(self._find().items()))
+        if not self._found:
+            raise _nothing_at(url)
+
+    def stamp(self) -> object:
+        return {key: [info["size"], info.get("ETag")] for key, info in self._found.items()}
+
+    def files(self) -> Iterator[SourceFile]:
+        # A copy keeps a broken connection apart from a broken file.
+        for key in self._found:
+            with TemporaryDirectory(prefix="draftset-") as scratch:
+                with self._errors():
+                    self._fs.get_file(key, f"{scratch}/source")
+                yield SourceFile(f"s3://{key}", Path(scratch, "source"))
+
+    def provenance(self) -> dict[str, str]:
+        return {}
+
+    def _find(self) -> dict[str, dict[str, Any]]:
+        if glob.has_magic(self._url):
+            found = self._fs.glob(self._url, detail=True)
+            return {key: info for key, info in found.items() if _is_data(PurePosixPath(key))}
+        root = self._url.removeprefix("s3://")
+        if (info := self._fs.info(root))["type"] == "file":
+            return {root: info}
+        found = self._fs.find(root, detail=True)
+        return {k: v for k, v in found.items() if _is_data(PurePosixPath(k).relative_to(root))}
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        failed = f"Cannot read {self._url}"
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise _nothing_at(self._url) from error
+        except (PermissionError, NoCredentialsError) as error:
+            fix = "Check the S3 keys (AWS_ACCESS_KEY_ID and so on)."
+            raise InputError(f"{failed}: {error}\n  {fix}") from error
+        except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
+            raise TransientError(f"{failed}: {error}\n  Run again once S3 is back.") from error

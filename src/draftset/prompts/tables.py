@@ -1,0 +1,143 @@
+"""The rows of a CSV or TSV file. Every cell is text, so `NA` and `0042` stay as they are."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import IO, TypeAlias
+
+from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines, format_of
+from draftset.prompts.shapes import listed
+from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_large
+
+_Record: TypeAlias = tuple[int, list[str] | Skip]
+
+_SEPARATORS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # a separator that text does not hold
+_HEAD = 30  # the header is looked for in this many rows
+
+
+def table_rows(file: SourceFile, is_header: Callable[[list[str]], bool] | None) -> Rows:
+    """Without `is_header` the file has no header, and its columns are numbered."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
+    usual = "\t" if format_of(file.name) == ".tsv" else ","
+    heads = {separator: _head(file, separator) for separator in dict.fromkeys(usual + _SEPARATORS)}
+    if is_header is None:
+        separator, header_line, header = _even_separator(heads) or usual, 0, []
+    else:
+        separator, header_line, header = _find_header(heads, is_header)
+    with file.text() as text:
+        for line, cells in _records(text, separator):
+            if line <= header_line or (header and cells == header):  # joined files repeat it
+                continue
+            yield line, cells if isinstance(cells, Skip) else _row(header, cells)
+
+
+def _row(header: list[str], cells: list[str]) -> dict[str, str] | Skip:
+    if not header:
+        return {str(number): cell for number, cell in enumerate(cells, 1)}
+    if "".join(cells[len(header) :]).strip():
+        found = f"{len(cells)} cells under {len(header)} columns"
+        return Skip("malformed", f"{found}: put quotes around a cell that holds the separator")
+    cells += [""] * (len(header) - len(cells))
+    return {name: cell for name, cell in zip(header, cells, strict=False) if name.strip()}
+
+
+def _head(file: SourceFile, separator: str) -> list[tuple[int, list[str]]]:
+    head = []
+    with file.text() as text, suppress(Unreadable):
+        for line, cells in islice(_records(text, separator), _HEAD):
+            if isinstance(cells, list):
+                head.append((line, [cell[:200] for cell in cells]))
+    return head
+
+
+def _even_separator(heads: dict[str, list[tuple[int, list[str]]]]) -> str | None:
+    """One that gives every row the same number of cells."""
+    for separator, head in heads.items():
+        widths = {len(cells) for _, cells in head}
+        if len(widths) == 1 and widths != {1}:
+            return separator
+    return None
+
+
+def _find_header(
+    heads: dict[str, list[tuple[int, list[str]]]], is_header: Callable[[list[str]], bool]
+) -> tuple[str, int, list[str]]:
+    """The first row that names a prompt column. What stands above it is a title."""
+    found = [
+        (separator, line, cells, index)
+        for separator, head in heads.items()
+        for index, (line, cells) in enumerate(head)
+        if is_header(cells)
+    ]
+    if not found:
+        return _no_header(heads)
+    found.sort(key=lambda candidate: (candidate[1], -len(candidate[2])))
+    separator, line, header, index = found[0]
+    if len(_names(header)) == 1:  # it may itself be a title, such as "Conversations"
+        below = [c for c in found if c[3] == index + 1 and len(_names(c[2])) > 1]
+        separator, line, header, _ = below[0] if below else found[0]
+    if len(set(_names(header))) < len(_names(header)):
+        raise Unreadable(line, f"two columns have one name: {listed(header)}")
+    return (separator if len(header) > 1 else _ONE_COLUMN), line, header
+
+
+def _names(header: list[str]) -> list[str]:
+    return [name.strip().lower() for name in header if name.strip()]
+
+
+def _no_header(heads: dict[str, list[tuple[int, list[str]]]]) -> tuple[str, int, list[str]]:
+    separator = _even_separator(heads) or next(iter(heads))
+    if not heads[separator]:
+        return separator, 0, []
+    line, cells = max(heads[separator], key=lambda record: len(_names(record[1])))
+    if "\0" in "".join(cells):
+        raise Unreadable(line, bad_text().detail)
+    raise Unreadable(
+        line,
+        f"no prompt among the columns {listed(cells)}\n"
+        "  If that is the header, name the column with `columns: {prompt: NAME}`.\n"
+        "  If the file has none, set `header: false` and `columns: {prompt: 1}`.",
+    )
+
+
+def _records(text: IO[str], separator: str) -> Iterator[_Record]:
+    """Each row that is not empty, with the line that it starts on."""
+    lines = enumerate(bounded_lines(text), 1)
+    for number, line in lines:
+        cells: list[str] | Skip
+        if line is None:
+            cells = too_large()
+        elif '"' in line:
+            cells = _quoted_cells(number, line, lines, separator)
+        else:
+            cells = line.removesuffix("\n").split(separator)
+        if isinstance(cells, Skip) or any(map(str.strip, cells)):
+            yield number, cells
+
+
+def _quoted_cells(
+    number: int, line: str, lines: Iterator[tuple[int, str | None]], separator: str
+) -> list[str] | Skip:
+    size = len(line)
+
+    def further_lines() -> Iterator[str]:
+        nonlocal size
+        for _, further in lines:
+            size += len(further) if further else MAX_ROW_SIZE
+            if further is None or size > MAX_ROW_SIZE:
+                raise Unreadable(number, f"{too_large().detail}, or a quote is never closed")
+            yield further
+
+    # People type a space after the separator, also before a quote.
+    padded = separator in ",;|" and f'{separator} "' in line
+    source = chain([line], further_lines())
+    try:
+        return next(csv.reader(source, delimiter=separator, strict=True, skipinitialspace=padded))
+    except csv.Error:
+        if size > len(line):
+            raise Unreadable(number, "a quote opens here and is not closed properly") from None
+        if separator in ("\t", _ONE_COLUMN):  # such files are often written with no quoting at all
+            return line.removesuffix("\n").split(separator)
+        return Skip("malformed", 'a quote is out of place: inside quotes, write it as ""')
