@@ -9,7 +9,7 @@ def room(prompt_tokens, max_tokens, settings):
     check = {"0.5.9": _old_refusal, "vllm": _vllm_refusal}.get(settings.dialect, _refusal)
     if message := check(prompt_tokens, max_tokens or 0, settings.context):
         raise Refusal(400, message)
-    left = settings.context - prompt_tokens - (0 if settings.dialect == "vllm" else 2)
+    left = settings.context - prompt_tokens - (2 if settings.old else 0)
     return left if max_tokens is None else min(max_tokens, left)
 
 

@@ -8,7 +8,7 @@ _CALL = (
     r"\s*(\{{.*?\}})\s*<\|tool_call_end\|>"
 )
 CALL = re.compile(_CALL.format(name=r"[\w.\-]"), re.DOTALL)
-OLD_CALL = re.compile(_CALL.format(name=r"[\w.]"))
+OLD_CALL = re.compile(_CALL.format(name=r"[\w.]"), re.DOTALL)
 
 
 def split_reasoning(text, thinking, old):

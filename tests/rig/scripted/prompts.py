@@ -15,7 +15,7 @@ TOOLS_HEADER = "<|im_system|>tool_declare<|im_middle|>"
 tokenizer = Tokenizer.from_file(str(TINY_KIMI / "tokenizer.json"))
 _jinja = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
 _jinja.filters["tojson"] = lambda value, **style: json.dumps(value, ensure_ascii=False, **style)
-_template = _jinja.from_string((TINY_KIMI / "chat_template.jinja").read_text())
+template = _jinja.from_string((TINY_KIMI / "chat_template.jinja").read_text())
 
 
 class Refusal(Exception):
@@ -48,7 +48,7 @@ class Prompt:
         tools = [_tool(tool, settings.old) for tool in offered_tools(body)]
         options = body.get("chat_template_kwargs") or {}
         return cls.from_text(
-            _template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
+            template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
         )
 
     @property

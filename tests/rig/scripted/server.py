@@ -18,6 +18,7 @@ HOST = "127.0.0.1"
 CHAT = "/v1/chat/completions"
 OPEN_PATHS = ("/health", "/health_generate", "/metrics")
 DROPPED_BY_THE_ROUTER = ("rid", "return_token_ids", "return_meta_info", "return_prompt_token_ids")
+ROUTERS_PLAIN_TEXT_PAGES = ("/v1/models", "/get_server_info")  # JSON, but not labelled so
 SAMPLING_KEYS = {
     *("max_new_tokens", "min_new_tokens", "n", "temperature", "top_p", "top_k", "min_p"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "sampling_seed"),
@@ -97,7 +98,10 @@ class Server:
             text = "OK" if settings.dialect == "router" else ""
             return respond(text, 200 if settings.healthy else 503)
         if page := information.PAGES[settings.dialect].get(path):
-            return respond(page(self.engine))
+            response = respond(page(self.engine))
+            if settings.dialect == "router" and path in ROUTERS_PLAIN_TEXT_PAGES:
+                response.content_type = "text/plain"
+            return response
         if action := self._actions[settings.dialect].get(path):
             try:
                 return await action(request, await _json(request))

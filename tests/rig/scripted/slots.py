@@ -52,7 +52,11 @@ class Slots:
             self._release(job)
 
     def abort(self, prefix):
-        for job in [*self.waiting, *self.running]:
+        """As in SGLang, the id must be in flight, and every id that begins with it goes too."""
+        jobs = [*self.waiting, *self.running]
+        if prefix and all(job.rid != prefix for job in jobs):
+            return
+        for job in jobs:
             if job.rid.startswith(prefix):
                 self.waiting.pop(job, None)
                 job.end(completed=False)
