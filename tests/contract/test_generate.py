@@ -102,3 +102,15 @@ def test_an_abort_comes_back_as_http_200_and_takes_longer_ids_with_it(healthy):
         assert real["meta_info"]["finish_reason"]["type"] == "abort"
         assert scripted["meta_info"]["finish_reason"] == real["meta_info"]["finish_reason"]
         assert shape(scripted) == shape(narrowed(real, scripted))
+
+
+def test_an_abort_that_comes_early_is_held_for_its_request_or_forgotten_alike(healthy):
+    for server in healthy:
+        server.send("/abort_request", {"rid": "early raw"})
+        server.send("/abort_request", {"rid": "early chat"})
+    real, scripted = (server.generate(PROMPT, "early raw")[1] for server in healthy)
+    assert scripted["meta_info"]["finish_reason"] == real["meta_info"]["finish_reason"]
+    assert shape(scripted) == shape(narrowed(real, scripted))
+    real, scripted = (server.chat(rid="early chat")[1] for server in healthy)
+    assert scripted["choices"][0]["finish_reason"] == real["choices"][0]["finish_reason"]
+    assert scripted["usage"]["prompt_tokens"] == real["usage"]["prompt_tokens"]

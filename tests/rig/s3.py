@@ -101,7 +101,9 @@ class S3:
         from botocore.exceptions import BotoCoreError
 
         with contextlib.suppress(OSError, BotoCoreError):
-            self.filesystem().pipe_file(f"{self.new_bucket()}/ready", b"yes")
+            # Twice: for its first 15 s, SeaweedFS holds up writes to any bucket but the first.
+            for _ in range(2):
+                self.filesystem().pipe_file(f"{self.new_bucket()}/ready", b"yes")
             return True
         return False
 

@@ -44,7 +44,8 @@ def chat(body, ask, result, settings):
         "finish_reason": "tool_calls" if called else finish["type"],
         "matched_stop": None if called else finish.get("matched"),
     }
-    prompt_tokens, completion_tokens = len(ask.prompt.ids), len(result.speech.ids)
+    prompt_tokens = 0 if result.finish == "queued" else len(ask.prompt.ids)
+    completion_tokens = len(result.speech.ids)
     reply = {
         "id": ask.rid,
         "object": "chat.completion",
@@ -152,12 +153,13 @@ def _meta_info(ask, result, settings, reasoning_tokens):
     common = {
         "id": ask.rid,
         "finish_reason": _finish_reason(result, settings),
-        "prompt_tokens": len(ask.prompt.ids),
         "completion_tokens": len(result.speech.ids),
-        "cached_tokens": 0,
         "e2e_latency": len(result.speech.ids) * settings.ms_per_token / 1000,
         **_speculation(result, settings),
     }
+    if result.finish == "queued":
+        return common
+    common |= {"prompt_tokens": len(ask.prompt.ids), "cached_tokens": 0}
     if settings.old:
         return common | {"weight_version": "default", "total_retractions": 0}
     return common | _weights(result) | {"num_retractions": 0, "reasoning_tokens": reasoning_tokens}

@@ -13,6 +13,7 @@ from tests.rig.scripted.settings import PROBE_QUESTION, Rule
 from tests.rig.scripted.slots import Job, Slots
 
 REPLIES = ("stop", "length")
+EARLY_ABORT_SECONDS = 30  # how long 1.0.1 holds an abort for a request that it has not seen
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Engine:
         self.rules = []
         self.slots = Slots(settings.slots)
         self._dice = random.Random(settings.seed)
+        self._early_aborts = {}
         self.forget()
 
     def forget(self):
@@ -52,7 +54,8 @@ class Engine:
 
     def abort(self, prefix):
         self.aborted.append(prefix)
-        self.slots.abort(prefix)
+        if not self.slots.abort(prefix) and not self.settings.old:
+            self._early_aborts[prefix] = time.time() + EARLY_ABORT_SECONDS
 
     async def answer(self, ask):
         record = self._open_record(ask)
@@ -75,6 +78,8 @@ class Engine:
     async def _answer(self, ask, record):
         settings, prompt = self.settings, ask.prompt
         room = limits.room(len(prompt.ids), ask.max_tokens, settings)
+        if self._early_aborts.pop(ask.rid, 0) > time.time():
+            return Result(model.NOTHING, "queued", Rule())
         rule = self._rule_for(record["user"])
         if rule.status:
             raise Refusal(rule.status, f"Scripted status {rule.status}.", rule.headers)

@@ -55,11 +55,12 @@ class Slots:
         """As in SGLang, the id must be in flight, and every id that begins with it goes too."""
         jobs = [*self.waiting, *self.running]
         if prefix and all(job.rid != prefix for job in jobs):
-            return
+            return False
         for job in jobs:
             if job.rid.startswith(prefix):
                 self.waiting.pop(job, None)
                 job.end(completed=False)
+        return True
 
     def admit(self):
         while self.waiting and len(self.running) < self.size:
