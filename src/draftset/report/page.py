@@ -94,12 +94,13 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "number": lambda value, places=0: _unless_unknown(value, f",.{places}f"),
-        "percent": lambda value: _unless_unknown(value, ".1%"),
-    }
+    environment.filters.update(number=_number, percent=_percent)
     return environment.get_template("page.html.jinja")
 
 
-def _unless_unknown(value: float, form: str) -> str:
-    return "–" if math.isnan(value) else format(value, form)
+def _number(value: float, places: int = 0) -> str:
+    return "–" if math.isnan(value) else f"{value:,.{places}f}"
+
+
+def _percent(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.1%}"

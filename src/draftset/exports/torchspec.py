@@ -1,0 +1,47 @@
+"""TorchSpec reads token ids from Parquet. It takes any JSON Lines file for conversations."""
+
+import pyarrow.parquet as pq
+
+from draftset.exports import torch_file
+from draftset.exports.destination import Staging
+from draftset.exports.rows import Rows
+from draftset.exports.trainer import Job, Start, Trainer
+from draftset.release.reader import ROW_SCHEMA, SPLITS
+
+
+def _write_rows(rows: Rows, files: Staging) -> None:
+    for split in SPLITS:
+        path = files.file(f"{split}.parquet")
+        with pq.ParquetWriter(path, ROW_SCHEMA, compression="zstd") as writer:
+            for batch in rows.batches(split):
+                writer.write_batch(batch)
+
+
+def _finish(job: Job, files: Staging) -> Start:
+    validation = f"{job.folder}/validation.parquet" if job.tally.rows["validation"] else "null"
+    command = [
+        ["python", "-m", "torchspec.train_entry", "--config", "torchspec.yaml"],
+        [f"model.target_model_path={job.model.id}"],
+        [f"dataset.train_data_path={job.folder}/train.parquet"],
+        [f"dataset.eval_data_path={validation}"],
+        ["dataset.defer_tokenization=false"],
+        [f"training.max_seq_length={job.settings.max_length or job.tally.longest}"],
+    ]
+    if job.model.trust_remote_code:
+        command[1].append("model.trust_remote_code=true")
+    notes = ["torchspec.yaml is yours to give: it describes your cluster and the draft."]
+    if job.vocabulary:
+        maps = {"d2t": job.vocabulary.d2t, "t2d": job.vocabulary.t2d}
+        torch_file.save(files.file("vocab_mapping.pt"), maps)
+        notes.append(
+            "TorchSpec does not read vocab_mapping.pt. "
+            + (
+                "Set model.initial_draft_model_path and model.keep_initial_vocab_mapping=true."
+                if job.settings.vocab_from
+                else f"Give the draft a draft_vocab_size of {len(job.vocabulary)}, and it counts."
+            )
+        )
+    return Start(command, notes)
+
+
+TRAINER = Trainer(_write_rows, _finish)

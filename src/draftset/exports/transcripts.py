@@ -1,0 +1,91 @@
+"""The two formats that hold text, for people. Each function returns its lines by dataset."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from draftset.digest import digest
+from draftset.exports.card import CARD
+from draftset.exports.destination import Staging
+from draftset.records import Attempt, Message
+from draftset.release.reader import Release
+
+
+def write_messages(release: Release, datasets: Sequence[str], files: Staging) -> Counter[str]:
+    """One line a conversation, in OpenAI's form, with `reasoning_content` in the model's turns."""
+    lines = Counter[str]()
+    with files.file("messages.jsonl").open("wb") as file:
+        for dataset in datasets:
+            for attempt in release.attempts(dataset, last_only=True):
+                file.write(msgspec.json.encode(_conversation(dataset, attempt)) + b"\n")
+                lines[dataset] += 1
+    return lines
+
+
+def write_raw(release: Release, datasets: Sequence[str], files: Staging) -> Counter[str]:
+    """One line a reply, in the form that `draftset import` reads."""
+    lines = Counter[str]()
+    for dataset in datasets:
+        with files.file(f"{folder_name(dataset)}/raw_responses.jsonl").open("wb") as file:
+            for attempt in release.attempts(dataset):
+                file.write(msgspec.json.encode(_response(attempt)) + b"\n")
+                lines[dataset] += 1
+    return lines
+
+
+def folder_name(dataset: str) -> str:
+    """The dataset's name where that is a plain file name, else its letters and a hash."""
+    if re.fullmatch(r"\w[\w.-]{,60}", dataset) and dataset != CARD:
+        return dataset
+    return "-".join([*re.findall(r"\w+", dataset[:50]), digest(dataset)[:8]])
+
+
+def _conversation(dataset: str, attempt: Attempt) -> dict[str, Any]:
+    view = attempt.reply.view
+    answer: Message = {"role": "assistant", "content": view.content}
+    if view.reasoning:
+        answer["reasoning_content"] = view.reasoning
+    if view.tool_calls:
+        answer["tool_calls"] = _tool_calls(attempt)
+    return {
+        "dataset": dataset,
+        "sample_id": attempt.sample_id,
+        "sample": attempt.sample,
+        "messages": [*attempt.call.messages, answer],
+        "tools": attempt.call.tools,
+        "finish_reason": attempt.reply.finish_reason,
+    }
+
+
+def _response(attempt: Attempt) -> dict[str, Any]:
+    reply = attempt.reply
+    response = {
+        "sample_id": attempt.sample_id,
+        "messages": attempt.call.messages,
+        "reasoning": reply.view.reasoning,
+        "content": reply.view.content,
+        "finish_reason": reply.finish_reason,
+        "usage": {
+            "prompt_tokens": len(reply.prompt_ids),
+            "completion_tokens": len(reply.output_ids),
+            "total_tokens": len(reply.prompt_ids) + len(reply.output_ids),
+        },
+    }
+    # Those six keys have no place for tools, and a call would look like an empty answer.
+    about_tools = {"tools": attempt.call.tools, "tool_calls": _tool_calls(attempt)}
+    return response | {key: value for key, value in about_tools.items() if value}
+
+
+def _tool_calls(attempt: Attempt) -> list[dict[str, Any]]:
+    earlier = sum(len(message.get("tool_calls") or ()) for message in attempt.call.messages)
+    return [
+        {
+            "id": f"call_{index}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        for index, call in enumerate(attempt.reply.view.tool_calls, earlier)
+    ]
