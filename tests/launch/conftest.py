@@ -1,5 +1,9 @@
+import contextlib
 import json
+import os
 import shutil
+import subprocess
+import sys
 import time
 import venv
 from pathlib import Path
@@ -7,14 +11,26 @@ from pathlib import Path
 import psutil
 import pytest
 
+from draftset.errors import DraftsetError
 from draftset.families.family import Family
 from draftset.launch.launcher import launcher_for
 from draftset.recipe.recipe import Recipe
 from tests.rig.processes import LOOPBACK
+from tests.rig.sshd import gpu_box, sshd  # noqa: F401
 
 STAND_INS = Path(__file__).parent / "stand_ins"
 KIMI = Family(name="kimi_k2", reasoning_parser="kimi_k2", tool_call_parser="kimi_k2")
 KEY = "-s3cret 'k$y\" %h\\x"
+RUN = """
+import sys
+from draftset.families.family import Family
+from draftset.launch.launcher import launcher_for
+from draftset.recipe.recipe import Recipe
+recipe, family = Recipe.model_validate_json(sys.argv[1]), Family.model_validate_json(sys.argv[2])
+launcher = launcher_for(recipe, family, "")
+print(launcher.up(), flush=True)
+sys.stdin.read()
+"""
 
 
 def eventually(condition, timeout=30):
@@ -49,6 +65,15 @@ def command_lines():
     return [" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])]
 
 
+def another_run(recipe):
+    """A process that brings the server up and then waits, and the server's URL."""
+    settings = [recipe.model_dump_json(exclude_unset=True), KIMI.model_dump_json()]
+    run = subprocess.Popen(
+        [sys.executable, "-c", RUN, *settings], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    return run, run.stdout.readline().decode().strip()
+
+
 def make_environment(folder, with_sglang=True):
     venv.create(folder, symlinks=True)
     if with_sglang:
@@ -57,6 +82,44 @@ def make_environment(folder, with_sglang=True):
         (package / "__init__.py").touch()
         shutil.copy(STAND_INS / "launch_server.py", package)
     return str(folder / "bin" / "python")
+
+
+class Systemd:
+    """Installs the stand-ins for an ordinary user's systemctl, journalctl and sudo in a folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("systemctl", "journalctl", "sudo"):
+            shutil.copy(STAND_INS / "systemctl", folder / name)
+        (folder / "id").write_text("#!/bin/sh\necho 1000\n")
+        (folder / "id").chmod(0o755)
+        (folder / "calls").write_text("")
+        (folder / "journal").write_text("")
+        self.set(running=False)
+
+    def set(self, running, **properties):
+        shown = {
+            "LoadState": "loaded",
+            "ActiveState": "active" if running else "inactive",
+            "SubState": "running" if running else "dead",
+            "InvocationID": "earlier" if running else "",
+            "NRestarts": 0,
+        } | properties
+        (self.folder / "properties").write_text("".join(f"{k}={v}\n" for k, v in shown.items()))
+
+    def calls(self):
+        return (self.folder / "calls").read_text().splitlines()
+
+    def verbs(self):
+        words = [w for call in self.calls() if call.startswith("systemctl") for w in call.split()]
+        return [word for word in words if word in ("start", "restart", "stop")]
+
+
+@pytest.fixture
+def unit(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    return Systemd(tmp_path / "bin")
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +153,5 @@ def launcher(recipe):
 
     yield make
     for each in made:
-        try:
+        with contextlib.suppress(DraftsetError):  # the test was about a box that cannot be used
             each.down(asked=True)
-        except Exception:  # the test was about a box that cannot be used
-            each.close()

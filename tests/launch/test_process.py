@@ -14,7 +14,7 @@ from draftset.launch import on_box, process
 from draftset.launch.ownership import record_name
 from tests.launch.conftest import (
     KEY,
-    KIMI,
+    another_run,
     ask,
     command_lines,
     eventually,
@@ -24,26 +24,7 @@ from tests.launch.conftest import (
 )
 from tests.rig.processes import free_port
 
-RUN = """
-import sys
-from draftset.families.family import Family
-from draftset.launch.launcher import launcher_for
-from draftset.recipe.recipe import Recipe
-recipe, family = Recipe.model_validate_json(sys.argv[1]), Family.model_validate_json(sys.argv[2])
-launcher = launcher_for(recipe, family, "")
-print(launcher.up(), flush=True)
-sys.stdin.read()
-"""
 slow = pytest.mark.slow
-
-
-def another_run(recipe):
-    """A process that brings the server up and then waits, and the server's URL."""
-    settings = [recipe.model_dump_json(exclude_unset=True), KIMI.model_dump_json()]
-    run = subprocess.Popen(
-        [sys.executable, "-c", RUN, *settings], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
-    return run, run.stdout.readline().decode().strip()
 
 
 def crashed_run(recipe):
@@ -54,6 +35,7 @@ def crashed_run(recipe):
     return url, server
 
 
+@slow
 def test_a_server_starts_on_a_free_loopback_port_and_down_ends_its_whole_group(launcher):
     local = launcher(env={"CUDA_VISIBLE_DEVICES": 3})
     server = served(local.up())
@@ -246,6 +228,7 @@ def test_odd_characters_stay_text_and_a_tilde_is_home(launcher, tmp_path, monkey
     assert local.down()
 
 
+@slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -274,6 +257,7 @@ def test_a_program_that_is_not_python_is_named(launcher):
         launcher(python="true").up()
 
 
+@slow
 def test_a_taken_port_is_refused(launcher):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -26,6 +26,9 @@ ANSWER = "draftset-answer:"
 LINUX = sys.platform == "linux"
 TAIL_BYTES = 8 << 20
 
+# ~/ is the home folder at the start of a word or of a flag's value, and nowhere else.
+HOME_PREFIX = re.compile(r"^(--[\w-]+=)?~/")
+
 # The group's leader outlasts SGLang, to log how it ended and to free the GPUs of its orphans.
 LEADER = 'trap : TERM; "$@"; echo "SGLang exited with status $?"; kill -s KILL 0'
 
@@ -218,8 +221,7 @@ def _ps(*arguments: str) -> str:
 
 
 def _expand(word: str) -> str:
-    """~/ is the home folder at the start of a word or of a flag's value, and nowhere else."""
-    return re.sub(r"^(--[\w-]+=)?~/", lambda match: f"{match[1] or ''}{Path.home()}/", word)
+    return HOME_PREFIX.sub(lambda match: f"{match[1] or ''}{Path.home()}/", word)
 
 
 def _environment(python: str, env: dict[str, str]) -> dict[str, str]:

@@ -118,9 +118,11 @@ class ProcessLauncher:
         if not self._using:
             preflight(self._box, self._command)
         if found:
-            self._stop(found, GRACE, PATIENCE, timeout=GRACE + PATIENCE + TIMEOUT)
+            self._stop(found, GRACE, PATIENCE)
         with self._teardown.unless(cancelled):
-            self._using = self._start(notes)
+            self._using = started = self._start(notes)
+        if cancelled.is_set() and not started["kept"]:  # the teardown may have tired of waiting
+            self._stop(started, GRACE, PATIENCE)
 
     def _start(self, notes: Record) -> Record:
         server, command = self._server, self._command
@@ -155,7 +157,8 @@ class ProcessLauncher:
         self._stop(found, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
         return bool(found["alive"])
 
-    def _stop(self, found: Record, grace: float, patience: float, timeout: float) -> None:
+    def _stop(self, found: Record, grace: float, patience: float, timeout: float = 0) -> None:
+        timeout = timeout or grace + patience + TIMEOUT
         if not self._ask("stop", timeout, pid=found["pid"], grace=grace, patience=patience):
             raise TransientError(
                 f"Process group {found['pid']} on {self._box} was killed but has not ended yet."

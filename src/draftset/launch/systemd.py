@@ -53,8 +53,8 @@ class UnitLauncher:
         self._claim = f"{self._claims}/{record_name(recipe)}"
         self._teardown = Teardown()
         self._seen: UnitState | None = None  # as the last `up` left it
+        self._started = False  # by this run, or by a dead one whose claim it took over
         self._claimed = False
-        self._started = False
 
     def describe(self) -> str:
         server = self._server
@@ -83,7 +83,7 @@ class UnitLauncher:
     def restart(self) -> str:
         with self._teardown.launch() as cancelled:
             state = self._installed_state()
-            if not (self._started or self._is_ours(state) or self._server.unit_before == "restart"):
+            if not self._started and self._server.unit_before != "restart":
                 raise DraftsetError(
                     f"{self._title} seems hung, but this run did not start it.\n"
                     "  Restart it yourself, or allow that with `unit_before: restart`."
@@ -133,15 +133,19 @@ class UnitLauncher:
         if verb and self._seen is None and self._server.python:
             self._command.require_safe_address()
             preflight(self._box, self._command)
-        starts_it = verb == "start" and state.active != "activating"
-        to_stop = {"restore": starts_it or self._is_ours(state), "keep": False, "stop": True}
+        if self._seen is None:
+            # One that is waiting for systemd's retry was not found stopped.
+            found_stopped = verb == "start" and state.active != "activating"
+            self._started = found_stopped or self._is_ours(state)
+        elif not verb and self._claimed and not self._is_ours(state):
+            self._started = False  # someone else has started it since
+        to_stop = {"restore": self._started, "keep": False, "stop": True}
         with self._teardown.unless(cancelled):
             self._claimed = to_stop[self._server.unit_after] and not keep
             # One script, so that a dropped link cannot come between the start and its claim.
             steps = [self._control(verb)] if verb else []
             steps.append(self._stake_claim() if self._claimed else f"rm -f {self._claim}")
             self._run(" && ".join(steps), verb or "claim", self._server.start_timeout + TIMEOUT)
-            self._started = self._started or starts_it
             self._seen = self._state()
             return self._route.open(self._port)
 
