@@ -12,8 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
-
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.prompts.files import SourceFile
 from draftset.prompts.shapes import listed
@@ -31,66 +29,65 @@ class HubDataset:
         return self._commit
 
     def files(self) -> Iterator[SourceFile]:
-        from huggingface_hub.errors import EntryNotFoundError
-
-        with self._errors():
-            urls, chosen = _split(self._settings.source, self._settings, self._commit)
-            self._provenance = {**chosen, "revision": self._commit}
-            with suppress(EntryNotFoundError):
-                self._provenance |= _license(self._download(CARD))
-        for url in urls:
-            name = url.partition(f"@{self._commit}/")[2]
-            with self._errors():
-                path = self._download(name)
-            yield SourceFile(f"{self._settings.source}/{name}", path)
+        with TemporaryDirectory(prefix="draftset-") as outline:
+            self._outline_in(Path(outline))
+            names, chosen = split_files(Path(outline), self._settings)
+        self._provenance = {**chosen, "revision": self._commit}
+        for name in names:
+            yield SourceFile(f"{self._settings.source}/{name}", self._download(name))
 
     def provenance(self) -> dict[str, str]:
         return self._provenance
 
-    @cached_property
+    @property
     def _commit(self) -> str:
-        if re.fullmatch(r"[0-9a-f]{40}", self._settings.revision):
-            return self._settings.revision
+        pinned = re.fullmatch(r"[0-9a-f]{40}", self._settings.revision)
+        return self._settings.revision if pinned else str(self._info.sha)
+
+    @cached_property
+    def _info(self) -> Any:
         from huggingface_hub import HfApi
 
         with self._errors():
             revision = self._settings.revision or None
-            return str(
-                HfApi().dataset_info(self._settings.source, revision=revision, timeout=30).sha
-            )
+            return HfApi().dataset_info(self._settings.source, revision=revision, timeout=30)
+
+    def _outline_in(self, folder: Path) -> None:
+        """The card, and a stand-in for each other file: names are all that a split depends on."""
+        for sibling in self._info.siblings or []:
+            path = folder / sibling.rfilename
+            if path.resolve().is_relative_to(folder.resolve()):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                is_card = sibling.rfilename == CARD
+                path.write_bytes(self._download(CARD).read_bytes() if is_card else b"{}")
 
     def _download(self, name: str) -> Path:
         """Into the Hub's cache, which resumes a download and serves the next run."""
         from huggingface_hub import hf_hub_download
 
-        source = self._settings.source
-        return Path(hf_hub_download(source, name, repo_type="dataset", revision=self._commit))
+        source, commit = self._settings.source, self._commit
+        with self._errors():
+            return Path(hf_hub_download(source, name, repo_type="dataset", revision=commit))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except DraftsetError:
-            raise
         except Exception as error:  # their HTTP library, and so its errors, varies by version
             raise _explained(self._settings, error) from error
 
 
 def _explained(settings: SourceSettings, error: Exception) -> DraftsetError:
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.errors import HFValidationError
 
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    responses = [getattr(fault, "response", None) for fault in (error, error.__cause__)]
+    statuses = {getattr(response, "status_code", None) for response in responses}
     name = f"{settings.source} at {settings.revision}" if settings.revision else settings.source
-    missing = isinstance(error, FileNotFoundError) and not isinstance(
-        error, LocalEntryNotFoundError
-    )
-    if status in (401, 403, 404) or missing:
+    if statuses & {401, 403, 404} or isinstance(error, HFValidationError):
         return InputError(
             f"{name} is neither a path here nor a dataset that the Hub lets you read.\n"
             "  Check the name. For a gated or private one, get access on its page and set HF_TOKEN."
         )
-    if isinstance(error, (ValueError, RuntimeError)) and not isinstance(error, OSError):
-        return InputError(f"Cannot read the Hub dataset {name}: {_first_line(error)}")
     return TransientError(
         f"Cannot reach the Hub for {name}: {_first_line(error)}\n"
         "  Run again once it is back, or give a local copy as the source."
@@ -104,35 +101,42 @@ def has_card(folder: Path) -> bool:
     return False
 
 
-def local_split(folder: Path, settings: SourceSettings) -> tuple[list[str], dict[str, str]]:
+def split_files(folder: Path, settings: SourceSettings) -> tuple[list[str], dict[str, str]]:
+    """The names of the chosen split's files; and its config, split and licence."""
+    root = folder.resolve()
     try:
-        paths, chosen = _split(str(folder.absolute()), settings, None)
-        return paths, chosen | (_license(folder / CARD) if has_card(folder) else {})
-    except (OSError, ValueError, TypeError, RuntimeError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the dataset at {folder}: {_first_line(error)}") from error
+        config = _config(root, settings)
+        splits = {str(name): files for name, files in config.data_files.items()}
+        split = settings.split or (next(iter(splits)) if len(splits) == 1 else "train")
+        if split not in splits:
+            raise _choose("split", split, list(splits), settings)
+        names = [Path(path).relative_to(root).as_posix() for path in splits[split]]
+        licence = _license(root / CARD) if has_card(root) else {}
+    except DraftsetError:
+        raise
+    except Exception as error:  # a card is anyone's YAML, and `datasets` fails on it in many ways
+        problem = _first_line(error).replace(str(root), settings.source)
+        raise InputError(
+            f"Cannot tell which files make up {settings.source}: {problem}\n"
+            "  Give the data files themselves as the source."
+        ) from error
+    return names, {"config": config.name, "split": split, **licence}
 
 
-def _split(
-    repository: str, settings: SourceSettings, commit: str | None
-) -> tuple[list[str], dict[str, str]]:
-    """The files of the chosen split, and the names of that split and its configuration."""
+def _config(root: Path, settings: SourceSettings) -> Any:
     import datasets
 
-    with TemporaryDirectory(prefix="draftset-") as scratch:
+    offered = datasets.get_dataset_config_names(str(root))
+    if settings.config and settings.config not in offered:
+        raise _choose("config", settings.config, offered, settings)
+    with TemporaryDirectory(prefix="draftset-") as cache:
         try:
-            config = datasets.load_dataset_builder(
-                repository, settings.config or None, revision=commit, cache_dir=scratch
-            ).config
+            name = settings.config or None
+            return datasets.load_dataset_builder(str(root), name, cache_dir=cache).config
         except ValueError:
-            configs = datasets.get_dataset_config_names(repository, revision=commit)
-            if settings.config in configs:
+            if settings.config or len(offered) == 1:
                 raise
-            raise _choose("config", settings.config, configs, settings) from None
-    splits: dict[str, Any] = {str(name): files for name, files in config.data_files.items()}
-    split = settings.split or (next(iter(splits)) if len(splits) == 1 else "train")
-    if split not in splits:
-        raise _choose("split", split, list(splits), settings)
-    return list(splits[split]), {"config": config.name, "split": split}
+            raise _choose("config", "", offered, settings) from None
 
 
 def _choose(key: str, asked: str, offered: list[str], settings: SourceSettings) -> InputError:

@@ -5,28 +5,30 @@ The content decides, because JSON Lines often goes by the name `.json`.
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import count
 from typing import IO, Any
 
 import msgspec
 
-from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines
+from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines, format_of
 from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_deep, too_large
 
 _CHUNK = 1 << 16
-_SPREAD_OBJECT = re.compile(r'\s*\{[ \t]*\n|\s*\{.*[,\[{]\n[ \t]+["{]')
-_ARRAY = re.compile(r"\s*\[(?!.*\][ \t]*\n\s*\[)")
+_SPREAD_OBJECT = re.compile(r'\s*\{(?:[ \t]*|.*[,\[{])\n(?:[ \t]*"|[ \t]+\{)')
+_ARRAY = re.compile(r"\s*\[(?!.*\][ \t]*\n\s*[\[{])")  # unless it is the first of many lines
+_ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _GAP = re.compile(r"[\s,]*")
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+# A string ends with its line at the latest, so that a missing quote costs only its own row.
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]++|\\.)*+(?:["\n]|(\\?)\Z)|[\[\]{}]', re.DOTALL)
+_CLOSERS = {"{": "}", "[": "]", '"': '"\n'}
 _DECODER = json.JSONDecoder()
 
 
 def json_rows(file: SourceFile) -> Rows:
     with file.text() as text:
         head = text.read(_CHUNK)
+    may_be_array = format_of(file.name) == ".json" or _ARRAY_OF_OBJECTS.match(head)
     with file.text() as text:
-        if _ARRAY.match(head) or _SPREAD_OBJECT.match(head):
+        if (may_be_array and _ARRAY.match(head)) or _SPREAD_OBJECT.match(head):
             yield from _Document(text).rows()
         else:
             yield from _line_rows(text)
@@ -84,47 +86,51 @@ class _Document:
                 return self._buffer[self._position : self._position + 1]
 
     def _row(self) -> Any:
-        for attempt in count():
-            try:
-                value, end = _DECODER.raw_decode(self._buffer, self._position)
-                if end == len(self._buffer) and self._read_more():  # a number may go on
-                    continue
-            except (ValueError, RecursionError):
-                if attempt < 2 and self._is_short() and self._read_more():
-                    continue
-                end = self._end_of_row()
-                value = _decode_leniently(self._buffer[self._position : end])
-            self._advance(end)
-            return value
+        if len(self._buffer) - self._position < _CHUNK // 2:
+            self._read_more()
+        try:
+            value, end = _DECODER.raw_decode(self._buffer, self._position)
+        except (ValueError, RecursionError):
+            text = self._up_to_balance()
+            return too_large() if text is None else _decode_leniently(text)
+        self._advance(end)
+        return value
 
-    def _is_short(self) -> bool:
-        return len(self._buffer) - self._position < _CHUNK
-
-    def _end_of_row(self) -> int:
-        """Where the brackets balance: a bad row inside them costs only itself."""
-        if self._buffer[self._position] not in '{["':
-            raise Unreadable(self._line, "this is not valid JSON")
-        while (end := next(self._balanced_ends(), None)) is None:
-            if len(self._buffer) - self._position > MAX_ROW_SIZE:
-                raise Unreadable(self._line, f"{too_large().detail}, or is never closed")
-            if not self._read_more():
-                raise Unreadable(self._line, "the row is never closed: is a quote missing?")
-        return end
-
-    def _balanced_ends(self) -> Iterator[int]:
-        depth = 0
-        for token in _STRING_OR_BRACKET.finditer(self._buffer, self._position):
-            depth += (token[0] in "[{") - (token[0] in "]}")
-            if depth == 0 and (token[0] in "]}" or token.end() < len(self._buffer) - 1):
-                yield token.end()
+    def _up_to_balance(self) -> str | None:
+        """A long or bad row ends where its brackets balance. None if that is past the limit."""
+        line, closers = self._line, _CLOSERS.get(self._buffer[self._position])
+        if closers is None:
+            raise Unreadable(line, "this is not valid JSON")
+        pieces, size, depth, open_string = [], 0, 0, ""
+        while True:
+            piece = self._buffer[self._position :]
+            end, depth, open_string = _balance(piece, depth, open_string)
+            self._advance(self._position + (end or len(piece)))
+            size += end or len(piece)
+            if size <= MAX_ROW_SIZE:
+                pieces.append(piece[:end])
+            if end and piece[end - 1] in closers:
+                return "".join(pieces) if size <= MAX_ROW_SIZE else None
+            if end or not self._read_more():
+                raise Unreadable(line, "the row that starts here is never closed")
 
     def _advance(self, end: int) -> None:
         self._line += self._buffer.count("\n", self._position, end)
         self._position = end
 
     def _read_more(self) -> bool:
-        """Doubles what is held, so that a long row is scanned only a few times."""
-        more = self._text.read(max(_CHUNK, len(self._buffer) - self._position))
+        more = self._text.read(_CHUNK)
         if more:
             self._buffer, self._position = self._buffer[self._position :] + more, 0
         return bool(more)
+
+
+def _balance(piece: str, depth: int, open_string: str) -> tuple[int | None, int, str]:
+    """Where the depth comes back to zero; if it does not, the state for the next piece."""
+    for token in _STRING_OR_BRACKET.finditer(open_string + piece):
+        if token[1] is not None:
+            return None, depth, '"' + token[1]
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth == 0:
+            return token.end() - len(open_string), 0, ""
+    return None, depth, ""

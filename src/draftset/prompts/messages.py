@@ -4,12 +4,14 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from draftset.prompts import literals, tags, tools
 from draftset.prompts.literals import as_text
 from draftset.prompts.skips import Skip, quoted
 from draftset.records import Message, Tool
+
+_Parts: TypeAlias = dict[str, list[Any]]
 
 _ROLES = {
     spelling: role
@@ -64,7 +66,7 @@ def _read(entry: Any) -> list[Message]:
     if role == "tool":
         answers = entry.get("tool_call_id") or entry.get("call_id")
         return [_result(_result_text(content), answers, entry.get("name"))]
-    parts = {"text": [content]} if isinstance(content, str) else _sort_parts(content)
+    parts: _Parts = {"text": [content]} if isinstance(content, str) else _sort_parts(content)
     text = "\n".join(parts["text"])
     if role == "assistant":
         return [_read_answer(entry, text, parts)]
@@ -72,7 +74,7 @@ def _read(entry: Any) -> list[Message]:
     return results if results and not text else [*results, {"role": role, "content": text}]
 
 
-def _read_answer(entry: dict[str, Any], text: str, parts: dict[str, list[Any]]) -> Message:
+def _read_answer(entry: dict[str, Any], text: str, parts: _Parts) -> Message:
     in_text, text = tags.split_reasoning(text)
     beside = as_text(entry.get("reasoning_content") or entry.get("reasoning"))
     reasoning = beside or "\n".join(parts.get("reasoning", [])) or in_text
@@ -80,8 +82,8 @@ def _read_answer(entry: dict[str, Any], text: str, parts: dict[str, list[Any]]) 
     return _assistant(text, reasoning, tools.calls(written) if written else [])
 
 
-def _sort_parts(content: Any) -> dict[str, list[Any]]:
-    parts: dict[str, list[Any]] = {"text": [], "reasoning": [], "calls": [], "results": []}
+def _sort_parts(content: Any) -> _Parts:
+    parts: _Parts = {"text": [], "reasoning": [], "calls": [], "results": []}
     for part in content if isinstance(content, list) else [content]:
         if not isinstance(part, dict):
             parts["text"].append(as_text(part))
@@ -137,8 +139,17 @@ def _lift_tags(message: Message) -> list[Message]:
         outside, results = tags.split_tagged(content, "tool_response")
         if not outside:
             call_id = message.get("id") if len(results) == 1 else None
-            return [_result(text, call_id, name) for name, text in map(tags.split_result, results)]
+            return [_unwrapped(text, call_id) or _result(text, call_id) for text in results]
     return [message]
+
+
+def _unwrapped(text: str, call_id: str | None = None) -> Message | None:
+    """A result written as {"name": ..., "content": ...}, perhaps with a `tool_call_id`."""
+    with suppress(ValueError):
+        match literals.parse(text):
+            case {"name": str(name), "content": data, **rest} if rest.keys() <= {"tool_call_id"}:
+                return _result(as_text(data), rest.get("tool_call_id", call_id), name)
+    return None
 
 
 def _link(messages: list[Message]) -> list[Message]:
@@ -147,12 +158,13 @@ def _link(messages: list[Message]) -> list[Message]:
     waiting: list[tuple[str, dict[str, Any]]] = []
     used_ids: set[str] = set()
     for role, group in groupby(messages, itemgetter("role")):
+        run = list(group)
         if role == "assistant":
-            linked.append(_one_turn(list(group)))
+            linked.append(_one_turn(run))
             calls = linked[-1].get("tool_calls", [])
             waiting = [(_give_unique_id(call, used_ids), call) for call in calls]
         else:
-            linked += _answer(waiting, list(group)) if role == "tool" else group
+            linked += _answer(waiting, run) if role == "tool" else run
             waiting = []
     return linked
 
@@ -187,7 +199,7 @@ def _answer(waiting: list[tuple[str, dict[str, Any]]], results: list[Message]) -
             open_calls[key].append(call["id"])
     calls_have_ids = any(written_id for written_id, _ in waiting)
     answers: dict[str, Message] = {}
-    for result in _one_per_call(results, len(waiting)):
+    for result in _one_per_call(results, [call["function"]["name"] for _, call in waiting]):
         by = "id" if result["id"] and calls_have_ids else "name"
         queue = open_calls[by, result[by]]
         while queue and queue[0] in answers:
@@ -198,11 +210,15 @@ def _answer(waiting: list[tuple[str, dict[str, Any]]], results: list[Message]) -
     return list(answers.values())
 
 
-def _one_per_call(results: list[Message], calls: int) -> list[Message]:
+def _one_per_call(results: list[Message], calls: list[str]) -> list[Message]:
     """Some sources answer parallel calls with a single message that lists the results."""
-    if calls > 1 and len(results) == 1 and not (results[0]["id"] or results[0]["name"]):
+    if len(results) == 1 and not (results[0]["id"] or results[0]["name"]):
         with suppress(ValueError):
-            values = literals.parse_several(results[0]["content"])
-            if len(values) == calls:
-                return [_result(as_text(value)) for value in values]
+            texts = list(map(as_text, literals.parse_several(results[0]["content"])))
+            unwrapped = [result for text in texts if (result := _unwrapped(text))]
+            if len(texts) == len(calls):
+                if sorted(result["name"] for result in unwrapped) == sorted(calls):
+                    return unwrapped
+                if len(calls) > 1:
+                    return list(map(_result, texts))
     return results

@@ -112,7 +112,7 @@ class _Job:
                 prepared = self._prepare_in(Path(scratch))
         except OSError as error:
             raise TransientError(
-                f"Cannot keep temporary files: {error}\n  Make room, or set TMPDIR to a larger disk."
+                f"Cannot keep temporary files: {error}\n  Make room, or point TMPDIR elsewhere."
             ) from error
         self._shelf.folder.write(f"{self.key}.prepared", prepared.model_dump_json().encode())
         return prepared

@@ -1,6 +1,6 @@
 """Loose parameter descriptions as valid JSON Schema (2020-12), which SGLang insists on.
 
-What is already valid stays as it is. A keyword that cannot be mended is dropped.
+What is valid stays as it is. A keyword that is null, or cannot be mended, is dropped.
 """
 
 import math

@@ -19,8 +19,16 @@ _PROMPTS = ("prompt", "instruction", "question", "problem", "query", "input")
 _ANSWERS = ("response", "output", "completion", "answer", "solution")
 _SYSTEMS = ("system", "system_prompt")
 _TOOLS = ("tools", "functions", "function")
-_IDS = ("sample_id", "id", "custom_id", "uuid", "prompt_id", "question_id", "task_id")
-_IDS += ("instance_id", "conversation_id")
+_IDS = (
+    "sample_id",
+    "id",
+    "custom_id",
+    "uuid",
+    "prompt_id",
+    "question_id",
+    "task_id",
+    "instance_id",
+)
 _MEDIA = ("image", "images", "image_url", "video", "videos", "audio", "audios")
 _CHOICES = ("choices", "options")
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w -]*\})\}|\{(\w[\w -]*)\}")
@@ -52,14 +60,20 @@ class Shapes:
     def read(self, row: dict[str, Any]) -> tuple[str, Written]:
         """The row's own id, or nothing, and what it says."""
         columns = self._columns(row)
-        if medium := _first(columns, _MEDIA):
+        if not self._needed and (medium := _first(columns, _MEDIA)):
             raise Skip("image", f"the row has a value for {medium}, and only text is supported")
         messages, tools = self._prompts(columns)
         system = as_text(self._value(columns, "system", _SYSTEMS))
         if system and not _opens_with_system(messages):
             messages = [{"role": "system", "content": system}, *messages]
         own_id = as_text(self._value(columns, "id", _IDS)).strip()
-        return own_id, (messages, tools or self._value(columns, "tools", _TOOLS))
+        return own_id, (messages, tools or self._tools(columns))
+
+    def _tools(self, columns: Columns) -> Any:
+        value = self._value(columns, "tools", _TOOLS)
+        # Code datasets have a column `function` too.
+        is_code = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
+        return None if is_code and "tools" not in columns | self._mapped else value
 
     def absent_columns(self) -> str:
         """Mapped columns that a row may lack, but that no row so far had: likely mistyped."""
@@ -201,6 +215,8 @@ def _prompt_column(columns: Columns) -> str:
     if "instruction" in names and "input" in names:
         names.remove("input")
     if not names:
+        if not columns.keys().isdisjoint(_PROMPTS):
+            raise Skip("no_prompt", "the prompt is empty")
         if _first(columns, ("text",)):
             return "text"
         raise Skip("unknown_shape", f"no prompt among the columns {listed(columns)}")

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
@@ -36,11 +36,12 @@ class Source(Protocol):
 
 def is_hub_id(source: str, base: Path = Path()) -> bool:
     """`owner/name`, unless it ends like a file or `owner` is a folder in `base`."""
-    return (
-        _HUB_ID.fullmatch(source) is not None
-        and format_of(source) not in FORMATS + _OTHER_FILES
-        and not os.path.exists(base / source.partition("/")[0])  # noqa: PTH110 (never raises)
-    )
+    owner = base / source.partition("/")[0]
+    return _could_be_hub_id(source) and not os.path.exists(owner)  # noqa: PTH110 (never raises)
+
+
+def _could_be_hub_id(source: str) -> bool:
+    return bool(_HUB_ID.fullmatch(source)) and format_of(source) not in FORMATS + _OTHER_FILES
 
 
 def locate(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Source:
@@ -68,16 +69,16 @@ def _refuse_repository_keys(settings: SourceSettings) -> None:
         )
 
 
-def _is_data(relative: PurePosixPath) -> bool:
+def _is_data(relative: PurePath) -> bool:
     hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
     return not hidden and format_of(relative.name) in FORMATS and relative.name not in _METADATA
 
 
 def _nothing_at(source: str) -> InputError:
-    return InputError(
-        f"Found no prompt file at {source}.\n"
-        "  Check the path. Prompts are read from JSON, JSON Lines, Parquet, CSV and TSV files."
-    )
+    advice = "Check the path. Prompts are read from JSON, JSON Lines, Parquet, CSV and TSV files."
+    if _could_be_hub_id(source):
+        advice += f"\n  It is not taken for a Hub id, as {source.partition('/')[0]} exists here."
+    return InputError(f"Found no prompt file at {source}\n  {advice}")
 
 
 class _LocalFiles:
@@ -101,8 +102,8 @@ class _LocalFiles:
     def files(self) -> Iterator[SourceFile]:
         paths = self._found
         if self._settings.config or self._settings.split or hub.has_card(self._path):
-            names, self._provenance = hub.local_split(self._path, self._settings)
-            paths = [Path(name) for name in names]
+            names, self._provenance = hub.split_files(self._path, self._settings)
+            paths = [self._path / name for name in names]
         return (SourceFile(str(path), path) for path in paths)
 
     def provenance(self) -> dict[str, str]:
@@ -112,11 +113,11 @@ class _LocalFiles:
         if self._path.is_file():
             return [self._path]
         if self._path.is_dir():
-            inside = glob.glob("**", root_dir=self._path, recursive=True)  # noqa: PTH207
-            paths = [self._path / name for name in inside if _is_data(PurePosixPath(name))]
+            inside = [Path(top, name) for top, _, names in os.walk(self._path) for name in names]
+            paths = [path for path in inside if _is_data(path.relative_to(self._path))]
         else:
             matches = glob.glob(str(self._path), recursive=True)  # noqa: PTH207
-            paths = [path for path in map(Path, matches) if _is_data(PurePosixPath(path.name))]
+            paths = [path for path in map(Path, matches) if _is_data(PurePath(path.name))]
         return [path for path in paths if not path.is_dir()]
 
     @contextmanager
@@ -155,12 +156,12 @@ class _S3Files:
     def _find(self) -> dict[str, dict[str, Any]]:
         if glob.has_magic(self._url):
             found = self._fs.glob(self._url, detail=True)
-            return {key: info for key, info in found.items() if _is_data(PurePosixPath(key))}
+            return {key: info for key, info in found.items() if _is_data(PurePath(key))}
         root = self._url.removeprefix("s3://")
         if (info := self._fs.info(root))["type"] == "file":
             return {root: info}
         found = self._fs.find(root, detail=True)
-        return {k: v for k, v in found.items() if _is_data(PurePosixPath(k).relative_to(root))}
+        return {k: v for k, v in found.items() if _is_data(PurePath(k).relative_to(root))}
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ def table_rows(file: SourceFile, is_header: Callable[[list[str]], bool] | None) 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
     usual = "\t" if format_of(file.name) == ".tsv" else ","
     heads = {separator: _head(file, separator) for separator in dict.fromkeys(usual + _SEPARATORS)}
+    header: list[str]
     if is_header is None:
         separator, header_line, header = _even_separator(heads) or usual, 0, []
     else:

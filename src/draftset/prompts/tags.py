@@ -8,7 +8,6 @@ tool:      <tool_response>{"name": "f", "content": ...}</tool_response>
 import re
 from contextlib import suppress
 
-from draftset.prompts import literals
 from draftset.prompts.skips import Skip
 from draftset.prompts.tools import declarations
 from draftset.records import Tool
@@ -53,12 +52,3 @@ def split_tagged(text: str, tag: str) -> tuple[str, list[str]]:
     # Some Hermes rows have a backslash and an n where the line break should be.
     inside = [body.strip().removeprefix("\\n").removesuffix("\\n") for body, _, _ in pairs]
     return outside.strip(), inside
-
-
-def split_result(text: str) -> tuple[str, str]:
-    """The name of the tool that answers, where it is given, and the result."""
-    with suppress(ValueError):
-        match literals.parse(text):
-            case {"name": str(name), "content": content, **rest} if not rest:
-                return name, literals.as_text(content)
-    return "", text
