@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
-from draftset.launch import on_box, process
+from draftset.launch import on_box, process, teardown
 from draftset.launch.ownership import record_name
 from tests.launch.conftest import (
     KEY,
@@ -271,3 +271,14 @@ def test_a_typo_in_new_flags_does_not_cost_the_running_server(launcher):
     with pytest.raises(InputError):
         launcher(args="--tp-sise 8").up(keep=True)
     assert served(url)
+
+
+@slow
+def test_down_gives_up_in_time_on_a_box_that_hangs(launcher, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(teardown, "BUDGET", 0.3)
+    hangs = tmp_path / "python"
+    hangs.write_text("#!/bin/sh\nexec sleep 3600\n")
+    hangs.chmod(0o755)
+    assert not launcher(python=str(hangs)).down()
+    assert "No answer from this machine" in caplog.text
+    hangs.unlink()

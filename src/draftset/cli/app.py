@@ -7,6 +7,7 @@ import typer
 
 import draftset
 from draftset.cli.prompts import prompts
+from draftset.cli.server import app as server
 from draftset.errors import DraftsetError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(prompts)
+app.add_typer(server, name="server")
 
 
 def _print_version(asked: bool) -> None:

@@ -21,6 +21,7 @@ SSH_OPTIONS = {
     "ConnectTimeout": "10",
     "ServerAliveInterval": "15",
     "ServerAliveCountMax": "4",
+    "ControlMaster": "no",  # use a shared connection that is open, but leave none behind
     "RemoteCommand": "none",
     "LogLevel": "ERROR",
 }

@@ -1,0 +1,115 @@
+"""`draftset server`: a recipe's server, outside a run."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from draftset.errors import DraftsetError, InputError
+
+if TYPE_CHECKING:
+    from draftset.cli.loading import Job
+    from draftset.launch.launcher import Launcher
+
+app = typer.Typer(help="Start, stop and inspect a recipe's server.", no_args_is_help=True)
+
+RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe's YAML file.")]
+HEALTH_TIMEOUT = 25  # SGLang takes 20 s to admit that its scheduler is silent
+
+
+@app.command()
+def up(recipe: RecipePath) -> None:
+    """Start the server and keep it: runs use it and leave it running."""
+    import asyncio
+
+    from draftset.servers.health import wait_until_healthy
+
+    job = _load(recipe)
+    with _launcher(job) as launcher:
+        print(launcher.describe(), flush=True)
+        url = launcher.up(keep=True)
+        print("Waiting for it to be healthy. After Ctrl-C it goes on loading.", flush=True)
+        timeout = job.recipe.server.start_timeout
+        asyncio.run(wait_until_healthy(url, job.api_key, timeout, launcher.death))
+        print(launcher.status())
+
+
+@app.command()
+def down(recipe: RecipePath) -> None:
+    """Stop the server, even a kept one or a unit that draftset did not start."""
+    with _launcher(_load(recipe)) as launcher:
+        print("Stopped." if launcher.down(asked=True) else "It was not running.")
+
+
+@app.command()
+def status(recipe: RecipePath) -> None:
+    """Say whether each server runs and is healthy. Exits 1 unless all are."""
+    job = _load(recipe)
+    server = job.recipe.server
+    healthy = [_report_health(url, url) for url in server.urls]
+    if server.launches or not server.urls:
+        with _launcher(job) as launcher:
+            print(launcher.status(), flush=True)
+            url = launcher.standing_url()
+            healthy.append(url is not None and _report_health(url, "It"))
+    raise typer.Exit(0 if all(healthy) else DraftsetError.exit_status)
+
+
+@app.command()
+def logs(
+    recipe: RecipePath,
+    lines: Annotated[int, typer.Option(min=1, max=100_000, help="How many lines.")] = 100,
+) -> None:
+    """Print the end of the server's log."""
+    with _launcher(_load(recipe)) as launcher:
+        print(launcher.logs(lines))
+
+
+@app.command()
+def unit(
+    recipe: RecipePath,
+    run_as: Annotated[str, typer.Option(help="The account that runs a system unit.")] = "sglang",
+) -> None:
+    """Print a systemd unit that starts the server, parser flags included."""
+    from draftset.launch.unit_file import unit_file
+
+    job = _load(recipe)
+    print(unit_file(job.recipe, job.family, job.api_key, run_as), end="")
+
+
+def _load(recipe: Path) -> "Job":
+    from draftset.cli.loading import load_job
+
+    return load_job(recipe)
+
+
+@contextlib.contextmanager
+def _launcher(job: "Job") -> Iterator["Launcher"]:
+    from draftset.launch.launcher import launcher_for
+
+    launcher = launcher_for(job.recipe, job.family, job.api_key)
+    if launcher is None:
+        urls = ", ".join(job.recipe.server.urls)
+        instead = f"only attaches to {urls}" if urls else "runs the model inside draftset"
+        raise InputError(
+            f"This recipe launches no server: it {instead}.\n"
+            "  For draftset to start, stop or read one, add server.python or server.unit."
+        )
+    with contextlib.closing(launcher):
+        yield launcher
+
+
+def _report_health(url: str, subject: str) -> bool:
+    import urllib.request
+    from http.client import HTTPException
+
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        direct.open(f"{url}/health", timeout=HEALTH_TIMEOUT).close()
+    except (OSError, HTTPException) as error:
+        print(f"{subject} is not healthy: {getattr(error, 'reason', error)}")
+        return False
+    print(f"{subject} is healthy.")
+    return True
