@@ -113,6 +113,16 @@ def test_a_hook_in_another_process_stops_a_dead_runs_server_but_not_a_live_runs(
 
 
 @slow
+def test_another_machines_server_is_stopped_only_after_adopting_it(launcher, monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(process, "this_run", lambda: "1 earlier on other.example")
+        url = launcher().up()
+    refused_the_lease, holds_the_lease = launcher(), launcher()
+    assert not refused_the_lease.down() and served(url)
+    assert holds_the_lease.up() == url and holds_the_lease.down()
+
+
+@slow
 def test_recipes_with_another_output_port_or_model_leave_the_server_alone(launcher):
     url = launcher().up()
     served(url)

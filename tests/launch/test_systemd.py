@@ -1,5 +1,7 @@
 """Against a stand-in for systemctl: systemd does not run where these tests do."""
 
+import socket
+
 import pytest
 
 from draftset.errors import DraftsetError, InputError
@@ -55,7 +57,7 @@ def test_a_unit_that_is_not_installed_is_named(unit, launcher):
 
 
 def test_a_hook_stops_the_unit_that_a_dead_run_started(unit, launcher, monkeypatch):
-    monkeypatch.setattr(systemd, "this_run", lambda: "1 before-a-reboot")
+    monkeypatch.setattr(systemd, "this_run", lambda: f"1 before-a-reboot on {socket.gethostname()}")
     launcher(**UNIT).up()
     assert launcher(**UNIT).down()
     assert unit.verbs() == ["start", "stop"]

@@ -32,7 +32,7 @@ class Launcher(Protocol):
         """The log's tail if the server is certainly gone. A dropped link is not a death."""
 
     def down(self, asked: bool = False) -> bool:
-        """Stop what this run or a dead one started, and say whether anything was stopped.
+        """Stop what this run or a dead one on this machine started. True if something was.
 
         It ends within 25 s, and only warns of a failure. When `asked`, it stops the server
         whoever started it, and a failure is raised.

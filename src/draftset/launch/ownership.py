@@ -17,10 +17,17 @@ def record_name(recipe: Recipe) -> str:
 
 
 def this_run() -> str:
-    return f"{os.getpid()} {identity(os.getpid())}"
+    return f"{os.getpid()} {identity(os.getpid())} on {socket.gethostname()}"
 
 
 def is_another_live_run(owner: str) -> bool:
-    """Only this machine's runs can be seen. The output's lease keeps other machines apart."""
-    pid, _, began = owner.partition(" ")
-    return pid.isdecimal() and owner != this_run() and identity(int(pid)) == began
+    """Only this machine's runs can be seen. A run that holds the lease outranks the others."""
+    pid = owner.partition(" ")[0]
+    if owner == this_run() or not pid.isdecimal():
+        return False
+    return owner == f"{pid} {identity(int(pid))} on {socket.gethostname()}"
+
+
+def may_clean_up_after(owner: str) -> bool:
+    """Teardown also follows a run that was refused the lease, so in doubt it stops nothing."""
+    return owner.endswith(f" on {socket.gethostname()}") and not is_another_live_run(owner)

@@ -10,7 +10,7 @@ from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.families.family import Family
 from draftset.launch.box import Box
 from draftset.launch.command import KEY_VARIABLE, Command
-from draftset.launch.ownership import is_another_live_run, record_name, this_run
+from draftset.launch.ownership import is_another_live_run, may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
 from draftset.launch.tail import TAIL_LINES, readable
@@ -152,7 +152,7 @@ class ProcessLauncher:
             if asked or self._using:
                 raise
             return False  # with no interpreter or no ssh, nothing can have been started
-        if not found or (not asked and (found["kept"] or is_another_live_run(found["owner"]))):
+        if not found or (not asked and (found["kept"] or not may_clean_up_after(found["owner"]))):
             return False
         self._stop(found, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
         return bool(found["alive"])

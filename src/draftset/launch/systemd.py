@@ -4,6 +4,7 @@ A unit is often someone else's. A run that is to stop it leaves a claim on the b
 unit's invocation, so the claim lapses once anyone else has started the unit anew.
 """
 
+import shlex
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
 from draftset.launch.box import Box
 from draftset.launch.command import Command
-from draftset.launch.ownership import is_another_live_run, record_name, this_run
+from draftset.launch.ownership import may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
 from draftset.launch.tail import TAIL_LINES, readable
@@ -153,7 +154,7 @@ class UnitLauncher:
         if not asked and self._server.unit_after == "keep":
             return False
         state = self._state(left())
-        if not asked and (not state.claimant or is_another_live_run(state.claimant)):
+        if not asked and not may_clean_up_after(state.claimant):
             return False
         stops = (asked or self._is_ours(state)) and state.active not in ("inactive", "failed")
         steps = [self._control("stop --no-block")] if stops else []
@@ -170,9 +171,10 @@ class UnitLauncher:
 
     def _stake_claim(self) -> str:
         invocation = f"$({self._show('InvocationID')} --value)"
+        claimant = shlex.quote(this_run())
         return (
             f"mkdir -p {self._claims} && "
-            f"printf 'Claimed=%s\\nClaimant=%s\\n' \"{invocation}\" '{this_run()}' >{self._claim}"
+            f"printf 'Claimed=%s\\nClaimant=%s\\n' \"{invocation}\" {claimant} >{self._claim}"
         )
 
     def _installed_state(self) -> UnitState:
