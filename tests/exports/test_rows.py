@@ -60,7 +60,7 @@ def test_a_maximum_length_cuts_rows_and_says_what_was_lost(tmp_path, format):
         (long["id"], [1, 2, 3, 4], [0, 1, 1, 1]),
         (fits["id"], [1, 2, 3, 4], [0, 1, 1, 1]),
     ]
-    assert "1 rows were cut, and 1 dropped whose reply begins later" in summary
+    assert "cut 1 row, and dropped 1 whose reply begins past it" in summary
     assert "lost 3 supervised tokens (33.3%):\n    1  agent\n    2  chat" in summary
 
 
@@ -77,7 +77,7 @@ def test_long_rows_are_dropped_whole_when_asked(tmp_path, format):
     release = release_of(tmp_path / "r", [row([1], [2] * 9), fits])
     exported = run(release, tmp_path / "to", format, max_length=4, too_long="drop")
     assert tokens(rows(tmp_path / "to")) == tokens([fits])
-    assert "1 rows were dropped. That lost 9 supervised tokens (75.0%)" in exported.summary
+    assert "dropped 1 row.\n  That lost 9 supervised tokens (75.0%)" in exported.summary
 
 
 def test_a_length_that_leaves_no_row_is_refused(tmp_path):
@@ -113,7 +113,7 @@ def test_leaving_out_an_unknown_dataset_or_every_one_is_refused(tmp_path, exclud
 
 @pytest.mark.parametrize(
     ("validation", "note"),
-    [(1, "1 training rows would cross"), (5, "3 validation rows would cross"), (0, "the last 2.")],
+    [(1, "1 training row "), (2, "no row crosses"), (5, "3 validation rows "), (0, "the last 2.")],
 )
 def test_rows_across_speculators_cut_are_counted(tmp_path, validation, note):
     made = [row([1], [2]) for _ in range(20)]

@@ -51,9 +51,7 @@ def export(release: Release, settings: ExportSettings, to: Folder) -> Exported:
         card_file = files.file(CARD)
         if settings.format in TRANSCRIPTS:
             lines = TRANSCRIPTS[settings.format](release, datasets, files)
-            written = _Written(
-                lines, [f"{lines.total():,} lines:", *summary.by_dataset(lines, ",")]
-            )
+            written = _Written(lines, ["Lines by dataset:", *summary.by_dataset(lines, ",")])
         else:
             written = _write_for_trainer(release, datasets, settings, kept, files, to)
         card_file.write_text(card(manifest, settings, written.rows), encoding="utf-8")

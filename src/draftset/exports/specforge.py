@@ -63,6 +63,7 @@ def _config(job: Job) -> dict[str, Any]:
         "model": {
             "target_model_path": job.model.id,
             "trust_remote_code": job.model.trust_remote_code,
+            "vocab_mapping_path": _MAP if job.vocabulary else "",
         },
         "data": {"prompts_path": "train.jsonl", "max_length": _length(job)},
         "training": {"strategy": "eagle3"},

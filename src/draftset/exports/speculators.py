@@ -9,6 +9,7 @@ import xxhash
 
 from draftset.exports.destination import Staging
 from draftset.exports.rows import Rows, Tally
+from draftset.exports.summary import some
 from draftset.exports.trainer import Job, Start, Trainer
 from draftset.release.reader import ROW_SCHEMA, SPLITS
 
@@ -77,9 +78,11 @@ def _rows_across_the_cut(tally: Tally) -> str:
     leaked = int(tally.rows.total() * _DEFAULT_RATIO) - tally.rows["train"]
     if not tally.rows["validation"]:
         return f"With no validation rows here, speculators validates on the last {-leaked:,}."
-    crossing = f"{leaked:,} validation" if leaked >= 0 else f"{-leaked:,} training"
+    if not leaked:
+        return "speculators validates on the last tenth, and no row crosses that cut."
+    crossing = some(leaked, "validation row") if leaked > 0 else some(-leaked, "training row")
     return (
-        f"speculators validates on the last tenth, and {crossing} rows would cross that cut. "
+        f"speculators validates on the last tenth, and {crossing} would cross that cut. "
         "With the ratio below, none does."
     )
 

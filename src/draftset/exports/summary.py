@@ -19,6 +19,10 @@ def by_dataset(values: Mapping[str, float], form: str) -> list[str]:
     return [f"  {text:>{width}}  {name}" for name, text in texts.items()]
 
 
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _rows(job: Job) -> list[str]:
     tally = job.tally
     past = ", ".join(
@@ -26,7 +30,7 @@ def _rows(job: Job) -> list[str]:
         for position, tokens in tally.supervised_past.items()
     )
     return [
-        f"{tally.rows['train']:,} training and {tally.rows['validation']:,} validation rows, "
+        f"{tally.rows['train']:,} training and {some(tally.rows['validation'], 'validation row')}, "
         f"the longest of {tally.longest:,} tokens.",
         f"{tally.supervised:,} of {tally.tokens:,} tokens are supervised: {past}.",
     ]
@@ -38,14 +42,14 @@ def _losses(job: Job) -> list[str]:
         return []
     if not tally.cut + tally.dropped:
         return [f"No row is over {limit:,} tokens, so nothing was lost."]
-    fates = f"{tally.dropped:,} rows were dropped"
+    fates = f"dropped {some(tally.dropped, 'row')}"
     if job.settings.too_long == "cut":
-        emptied = f", and {tally.dropped:,} dropped whose reply begins later"
-        fates = f"{tally.cut:,} rows were cut{emptied if tally.dropped else ''}"
+        emptied = f", and dropped {tally.dropped:,} whose reply begins past it"
+        fates = f"cut {some(tally.cut, 'row')}{emptied if tally.dropped else ''}"
     lost = tally.lost.total()
     return [
-        f"At {limit:,} tokens {fates}. "
-        f"That lost {lost:,} supervised tokens ({lost / (lost + tally.supervised):.1%}):",
+        f"The limit of {limit:,} tokens {fates}.",
+        f"That lost {some(lost, 'supervised token')} ({lost / (lost + tally.supervised):.1%}):",
         *by_dataset(tally.lost, ","),
     ]
 
