@@ -40,6 +40,7 @@ SAVED = {
     "clean.csv": CSV,
     "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
     "semicolons.csv": "sep=;\n" + separated(";"),
+    "typed.csv": separated(", "),
     "tabs.tsv": separated("\t"),
     "tabs.csv": separated("\t"),
     "capitals.csv": CSV.replace("id,prompt", "ID, Prompt "),
@@ -152,6 +153,10 @@ def test_a_table_row_that_does_not_fit_its_header_is_skipped():
     text = 'id,prompt\n1,"two\nlines"\n2,one, two\n3,"a" b\n4\n5,fine,,\n'
     expected = ["two\nlines", (4, "malformed"), (5, "malformed"), (6, "no_prompt"), "fine"]
     assert outcomes(write("a.csv", text)) == expected
+
+
+def test_a_cell_keeps_its_indentation():
+    assert outcomes(write("a.csv", 'id,prompt,note\n1,  return x,"a, ""b"""')) == ["  return x"]
 
 
 def test_unquoted_files_keep_their_commas_and_quotes():

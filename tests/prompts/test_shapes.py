@@ -269,5 +269,6 @@ def test_a_template_and_a_prompt_column_exclude_each_other():
 
 def test_the_sample_id_is_the_sources_own_or_comes_from_the_content():
     assert convert({"question_id": 81, "turns": ["Hi"]}).sample_id == "81"
+    assert convert({"id": 81.0, "prompt": "Hi"}).sample_id == "81"
     assert convert({"prompt": "Hi"}).sample_id == convert({"question": "Hi"}).sample_id
     assert convert({"prompt": "Hi"}).sample_id != convert({"prompt": "Ho"}).sample_id

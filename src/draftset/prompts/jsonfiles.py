@@ -10,7 +10,7 @@ from typing import IO, Any
 import msgspec
 
 from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines, format_of
-from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_deep, too_large
+from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, quoted, too_deep, too_large
 
 _CHUNK = 1 << 16
 _SPREAD_OBJECT = re.compile(r'\s*\{(?:[ \t]*|.*[,\[{])\n(?:[ \t]*"|[ \t]+\{)')
@@ -55,7 +55,8 @@ def _decode_leniently(text: str) -> Any:
     except ValueError as error:
         if "\0" in text:
             return bad_text()
-        return Skip("malformed", f"not valid JSON: {getattr(error, 'msg', 'a number is too long')}")
+        problem = getattr(error, "msg", "A number is too long").removesuffix(" starting at")
+        return Skip("malformed", f"not valid JSON ({problem}): {quoted(text)}")
 
 
 class _Document:

@@ -66,8 +66,10 @@ class Shapes:
         system = as_text(self._value(columns, "system", _SYSTEMS))
         if system and not _opens_with_system(messages):
             messages = [{"role": "system", "content": system}, *messages]
-        own_id = as_text(self._value(columns, "id", _IDS)).strip()
-        return own_id, (messages, tools or self._tools(columns))
+        own_id = self._value(columns, "id", _IDS)
+        if isinstance(own_id, float) and own_id.is_integer():  # as pandas writes ids with gaps
+            own_id = int(own_id)
+        return as_text(own_id).strip(), (messages, tools or self._tools(columns))
 
     def _tools(self, columns: Columns) -> Any:
         value = self._value(columns, "tools", _TOOLS)

@@ -12,7 +12,7 @@ from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_large
 
 _Record: TypeAlias = tuple[int, list[str] | Skip]
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = (",", ";", "\t", "|", ", ", "; ")  # people type a space after them
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold
 _HEAD = 30  # the header is looked for in this many rows
 
@@ -21,7 +21,9 @@ def table_rows(file: SourceFile, is_header: Callable[[list[str]], bool] | None) 
     """Without `is_header` the file has no header, and its columns are numbered."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
     usual = "\t" if format_of(file.name) == ".tsv" else ","
-    heads = {separator: _head(file, separator) for separator in dict.fromkeys(usual + _SEPARATORS)}
+    heads = {
+        separator: _head(file, separator) for separator in dict.fromkeys((usual, *_SEPARATORS))
+    }
     header: list[str]
     if is_header is None:
         separator, header_line, header = _even_separator(heads) or usual, 0, []
@@ -81,7 +83,10 @@ def _find_header(
         separator, line, header, _ = below[0] if below else found[0]
     if len(set(_names(header))) < len(_names(header)):
         raise Unreadable(line, f"two columns have one name: {listed(header)}")
-    return (separator if len(header) > 1 else _ONE_COLUMN), line, header
+    if len(header) == 1:
+        return _ONE_COLUMN, line, header
+    is_padded = all(name.startswith(" ") for name in header[1:])
+    return (f"{separator} " if is_padded else separator), line, header
 
 
 def _names(header: list[str]) -> list[str]:
@@ -110,7 +115,7 @@ def _records(text: IO[str], separator: str) -> Iterator[_Record]:
         cells: list[str] | Skip
         if line is None:
             cells = too_large()
-        elif '"' in line:
+        elif '"' in line or len(separator) > 1:
             cells = _quoted_cells(number, line, lines, separator)
         else:
             cells = line.removesuffix("\n").split(separator)
@@ -131,11 +136,12 @@ def _quoted_cells(
                 raise Unreadable(number, f"{too_large().detail}, or a quote is never closed")
             yield further
 
-    # People type a space after the separator, also before a quote.
-    padded = separator in ",;|" and f'{separator} "' in line
     source = chain([line], further_lines())
+    padded = len(separator) > 1
     try:
-        return next(csv.reader(source, delimiter=separator, strict=True, skipinitialspace=padded))
+        return next(
+            csv.reader(source, delimiter=separator[0], strict=True, skipinitialspace=padded)
+        )
     except csv.Error:
         if size > len(line):
             raise Unreadable(number, "a quote opens here and is not closed properly") from None
