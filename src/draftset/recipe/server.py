@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from draftset.settings import Seconds, Settings, as_list
 
-ProbeName: TypeAlias = Literal["model", "reasoning", "tools", "prompt"]
+ProbeName: TypeAlias = Literal["health", "model", "reasoning", "tools", "prompt"]
 
 
 def base_url(url: str) -> str:
@@ -134,7 +134,8 @@ class ServerSettings(Settings):
     outage_timeout: Seconds = 1800
     """How long the run waits when every server is away."""
     ignore_probes: list[ProbeName] = []
-    """Probes whose failure does not stop the run. The gates still apply."""
+    """Probes whose failure does not stop the run; the gates still apply. With `health`, the run
+    starts on the servers that answer, and the others join when they do."""
 
     @property
     def launches(self) -> bool:

@@ -1,0 +1,217 @@
+"""The built-in families, and which one a model belongs to.
+
+A family's sampling is part of every stored key, so a row's figures can never change.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from draftset.errors import InputError
+from draftset.families.family import Family
+
+
+class _Row(NamedTuple):
+    family: Family
+    in_template: tuple[str, ...]  # all of these occur in the chat template
+    in_name: str  # for a server whose template is out of reach
+
+
+_THINKS: dict[str, Any] = {"think_open": "<think>", "think_close": "</think>"}
+_KIMI: dict[str, Any] = {
+    "tool_call_parser": "kimi_k2",
+    "stop_tokens": ["<|im_end|>"],
+    "tool_markers": [
+        "<|tool_calls_section_begin|>",
+        "<|tool_calls_section_end|>",
+        "<|tool_call_begin|>",
+        "<|tool_call_argument_begin|>",
+        "<|tool_call_end|>",
+    ],
+    "tool_call_pattern": r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<:]+):\d+\s*"
+    r"<\|tool_call_argument_begin\|>(?P<arguments>.*?)<\|tool_call_end\|>",
+    "tool_call_id": "functions.{name}:{index}",
+    "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
+}
+_QWEN: dict[str, Any] = {
+    "tool_call_parser": "qwen",
+    "stop_tokens": ["<|im_end|>", "<|endoftext|>"],
+    "tool_markers": ["<tool_call>", "</tool_call>"],
+    "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"]+)"\s*,'
+    r'\s*"arguments"\s*:(?P<arguments>.*?)\}\s*</tool_call>',
+    "instant_sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20},
+}
+_DEEPSEEK: dict[str, Any] = _THINKS | {
+    "stop_tokens": ["<｜end▁of▁sentence｜>"],
+    "tool_markers": [
+        "<｜tool▁calls▁begin｜>",
+        "<｜tool▁calls▁end｜>",
+        "<｜tool▁call▁begin｜>",
+        "<｜tool▁sep｜>",
+        "<｜tool▁call▁end｜>",
+    ],
+    "history_arguments": "text",
+    "thinking_sampling": {"temperature": 0.6, "top_p": 0.95},
+    "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
+}
+_GLM: dict[str, Any] = _THINKS | {
+    "thinking_switch": "enable_thinking",
+    "reasoning_parser": "glm45",
+    "stop_tokens": ["<|user|>", "<|observation|>", "<|endoftext|>"],
+    "tool_markers": [
+        "<tool_call>",
+        "</tool_call>",
+        "<arg_key>",
+        "</arg_key>",
+        "<arg_value>",
+        "</arg_value>",
+    ],
+    "tool_call_pattern": r"<tool_call>\s*(?P<name>[^\s<]+)(?P<arguments>.*?)</tool_call>",
+    "argument_pattern": r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
+    "thinking_sampling": {"temperature": 1.0, "top_p": 0.95},
+    "instant_sampling": {"temperature": 1.0, "top_p": 0.95},
+}
+
+# The first row that matches wins, so the more particular comes first.
+_ROWS = [
+    _Row(
+        Family(
+            name="kimi_k2",
+            thinking_switch="thinking",
+            reasoning_parser="kimi_k2",
+            thinking_sampling={"temperature": 1.0, "top_p": 0.95},
+            **_THINKS | _KIMI,
+        ),
+        ("<|im_middle|>", "<|tool_calls_section_begin|>", "<think>"),
+        r"kimi(?!.*instruct)",
+    ),
+    _Row(
+        Family(name="kimi_k2_instruct", **_KIMI),
+        ("<|im_middle|>", "<|tool_calls_section_begin|>"),
+        r"kimi",
+    ),
+    _Row(
+        Family(
+            name="qwen3_5",
+            thinking_switch="enable_thinking",
+            reasoning_parser="qwen3",
+            thinking_sampling={
+                "temperature": 1.0,
+                "top_p": 0.95,
+                "top_k": 20,
+                "presence_penalty": 1.5,
+            },
+            **_THINKS
+            | _QWEN
+            | {
+                "tool_call_parser": "qwen3_coder",
+                "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^>\n]+)>"
+                r"(?P<arguments>.*?)</function>\s*</tool_call>",
+                "argument_pattern": r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
+            },
+        ),
+        ("<|im_start|>", "<function=", "<think>"),
+        r"qwen3\.[5-9]",
+    ),
+    _Row(
+        Family(
+            name="qwen3",
+            thinking_switch="enable_thinking",
+            reasoning_parser="qwen3",
+            thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
+            **_THINKS | _QWEN,
+        ),
+        ("<|im_start|>", "<tool_call>", "<think>"),
+        r"(?<!distill-)(?<!0528-)qwen3(?!.*(instruct|coder))",
+    ),
+    _Row(
+        Family(name="qwen_instruct", **_QWEN),
+        ("<|im_start|>", "<tool_call>", '"name": <function-name>'),
+        r"qwen.*instruct",
+    ),
+    _Row(
+        Family(
+            name="deepseek_v3_1",
+            thinking_switch="thinking",
+            reasoning_parser="deepseek-v3",
+            tool_call_parser="deepseekv31",
+            tool_call_pattern=r"<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>"
+            r"(?P<arguments>.*?)<｜tool▁call▁end｜>",
+            **_DEEPSEEK,
+        ),
+        ("<｜Assistant｜>", "<｜tool▁sep｜>", "thinking is defined"),
+        r"deepseek-v3\.1",
+    ),
+    _Row(
+        Family(
+            name="deepseek_r1",
+            reasoning_parser="deepseek-r1",
+            tool_call_parser="deepseekv3",
+            tool_call_pattern=r"<｜tool▁call▁begin｜>function<｜tool▁sep｜>(?P<name>[^\n<]+)\n"
+            r"```json\n(?P<arguments>.*?)\n```<｜tool▁call▁end｜>",
+            **_DEEPSEEK,
+        ),
+        ("<｜Assistant｜>", "<｜tool▁sep｜>", "</think>"),
+        r"deepseek-r1",
+    ),
+    _Row(
+        Family(name="glm4_7", tool_call_parser="glm47", **_GLM),
+        ("[gMASK]", "<arg_key>", "clear_thinking"),
+        r"glm-4\.7",
+    ),
+    _Row(
+        Family(name="glm4_5", tool_call_parser="glm", **_GLM),
+        ("[gMASK]", "<arg_key>"),
+        r"glm-4\.[56]",
+    ),
+    _Row(
+        Family(
+            name="minimax_m2",
+            # The maker's `minimax-append-think` leaves the reasoning in the content.
+            reasoning_parser="minimax",
+            tool_call_parser="minimax-m2",
+            stop_tokens=["[e~["],
+            tool_markers=["<minimax:tool_call>", "</minimax:tool_call>"],
+            tool_call_pattern=r'<invoke name="(?P<name>[^"]+)">(?P<arguments>.*?)</invoke>',
+            argument_pattern=r'<parameter name="(?P<key>[^"]+)">(?P<value>.*?)</parameter>',
+            thinking_sampling={"temperature": 1.0, "top_p": 0.95, "top_k": 40},
+            **_THINKS,
+        ),
+        ("<minimax:tool_call>",),
+        r"minimax-m2",
+    ),
+    _Row(
+        Family(
+            name="gpt_oss",
+            reasoning_parser="gpt-oss",
+            tool_call_parser="gpt-oss",
+            stop_tokens=["<|return|>", "<|call|>"],
+            tool_markers=["<|channel|>", "<|message|>", "<|constrain|>"],
+            chat_only=True,
+            thinking_sampling={"temperature": 1.0},
+        ),
+        ("<|channel|>", "<|message|>"),
+        r"gpt-oss",
+    ),
+]
+
+PLAIN = Family(name="plain", instant_sampling={"temperature": 0.7, "top_p": 0.95})
+FAMILIES = {row.family.name: row.family for row in _ROWS} | {PLAIN.name: PLAIN}
+
+
+def family_named(name: str) -> Family:
+    if name not in FAMILIES:
+        raise InputError(f"There is no family {name!r}. The families are {', '.join(FAMILIES)}.")
+    return FAMILIES[name]
+
+
+def family_of_template(template: str) -> Family | None:
+    """None for an unknown model that seems to reason: as `plain`, nothing would gate that."""
+    for row in _ROWS:
+        if all(sign in template for sign in row.in_template):
+            return row.family
+    return None if re.search(r"think|reasoning", template, re.IGNORECASE) else PLAIN
+
+
+def family_of_name(model_name: str) -> Family | None:
+    matches = (row.family for row in _ROWS if re.search(row.in_name, model_name, re.IGNORECASE))
+    return next(matches, None)

@@ -1,0 +1,137 @@
+"""A model's tokenizer and chat template: calls to prompt ids, and output ids to a view."""
+
+import re
+import threading
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from draftset.digest import digest
+from draftset.errors import InputError
+from draftset.families import model_files
+from draftset.families.family import Family
+from draftset.families.parsing import parse_reply
+from draftset.families.table import FAMILIES, family_named, family_of_template
+from draftset.records import Call, Message, TokenIds, View
+
+
+class TemplateError(Exception):
+    """The chat template refuses this conversation."""
+
+
+class ChatTokenizer:
+    def __init__(self, source: str, family: str | Family, trust_remote_code: bool) -> None:
+        self.source = source
+        self._tokenizer = _load(source, trust_remote_code)
+        self._lock = threading.Lock()
+        template = str(self._tokenizer.chat_template or "")
+        if not template:
+            raise InputError(f"{source} has no chat template. Use the model's chat variant.")
+        self.template_digest = digest(template)
+        self.family = _choose_family(source, family, template)
+        # Any keyword sends Kimi's `encode` down a slow path, and it adds no BOS without one.
+        self._encode_options = {"add_special_tokens": False} if self._tokenizer.encode("") else {}
+        self._check_markers()
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The language model's part of config.json, if the source has one."""
+        config = model_files.read_json(self.source, "config.json")
+        return config | (config.get("text_config") or {})
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """The family's own come first: Kimi's `eos_token` does not end its turns."""
+        generation = model_files.read_json(self.source, "generation_config.json")
+        configured = generation.get("eos_token_id") or []
+        ids = [
+            *(self.single_id(token) for token in self.family.stop_tokens),
+            *([configured] if isinstance(configured, int) else configured),
+            self._tokenizer.eos_token_id,
+        ]
+        return list(dict.fromkeys(token for token in ids if token is not None))
+
+    @cached_property
+    def control_tokens(self) -> list[str]:
+        """Texts that would become control ids, and so could forge a turn, if a prompt held them."""
+        added = [*self._tokenizer.get_added_vocab(), *self._tokenizer.all_special_tokens]
+        # Some vocabularies also add runs of spaces or plain words, which are harmless.
+        markers = {token for token in added if re.search(r"[<\[\]]", token)}
+        return sorted(markers.union(self.family.think_markers, self.family.tool_markers))
+
+    def encode(self, text: str) -> TokenIds:
+        with self._lock:
+            return np.array(self._tokenizer.encode(text, **self._encode_options), np.int32)
+
+    def decode(self, ids: TokenIds | Sequence[int]) -> str:
+        with self._lock:
+            return str(self._tokenizer.decode(np.asarray(ids).tolist()))
+
+    def single_id(self, token: str) -> int | None:
+        ids = self.encode(token)
+        return int(ids[0]) if len(ids) == 1 else None
+
+    def render(self, call: Call) -> str:
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    [self._as_the_template_wants(message) for message in call.messages],
+                    tools=call.tools or None,
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    **call.template_options,
+                )
+            )
+        except Exception as error:  # a template is a program, and can raise anything
+            raise TemplateError(f"{type(error).__name__}: {error}") from error
+
+    def prompt_ids(self, call: Call) -> TokenIds:
+        return self.encode(self.render(call))
+
+    def view(self, call: Call, prompt_ids: TokenIds, output_ids: TokenIds) -> View:
+        if len(output_ids) and output_ids[-1] in self.stop_ids:
+            output_ids = output_ids[:-1]
+        text = self.decode(output_ids)
+        return parse_reply(
+            self.family, text, call.tools, mid_thought=self.opens_thought(prompt_ids)
+        )
+
+    def opens_thought(self, prompt_ids: TokenIds) -> bool:
+        marker = self.family.think_open
+        return bool(marker) and self.decode(prompt_ids[-8:]).rstrip().endswith(marker)
+
+    def _as_the_template_wants(self, message: Message) -> Message:
+        if "tool_calls" not in message or self.family.history_arguments == "text":
+            return message
+        calls = []
+        for call in message["tool_calls"]:
+            arguments = msgspec.json.decode(call["function"]["arguments"])
+            calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+        return message | {"tool_calls": calls}
+
+    def _check_markers(self) -> None:
+        for marker in self.family.think_markers:
+            if self.decode(self.encode(marker)).strip() != marker:
+                raise InputError(
+                    f"The tokenizer of {self.source} does not give back {marker} after encoding "
+                    "it, so reasoning would be lost.\n  Install another version of transformers; "
+                    "the one that the server runs is a safe choice."
+                )
+
+
+_load = cache(model_files.load_tokenizer)
+
+
+def _choose_family(source: str, asked: str | Family, template: str) -> Family:
+    if isinstance(asked, Family):
+        return asked
+    family = family_named(asked) if asked else family_of_template(template)
+    if family is None:
+        raise InputError(
+            f"{source} seems to reason, but its chat template is of no known family.\n"
+            f"  Set `model.family` to one of {', '.join(FAMILIES)}, or define your own there."
+        )
+    return family

@@ -1,0 +1,67 @@
+"""Pydantic's complaints about a recipe, as lines that name the key, its place and the fix."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from draftset.recipe.recipe import Recipe
+from draftset.recipe.yaml_file import KeyPath
+
+_SHOWN = 10
+
+
+def explain(error: ValidationError, path: Path | None, lines: dict[KeyPath, int]) -> str:
+    """Never quotes a value that it was not asked to check: it may be a misplaced secret."""
+    messages = []
+    for detail in error.errors():
+        # Pydantic names the arm of a union in the location; only `family` has one.
+        where = tuple(part for part in detail["loc"] if part not in ("str", "Family", "[key]"))
+        if detail["loc"][-1:] == ("str",) and isinstance(detail["input"], dict):
+            continue
+        line = next((lines[where[:n]] for n in range(len(where), 0, -1) if where[:n] in lines), 0)
+        place = f"{path}:{line}: " if line else f"{path}: " if path else ""
+        messages.append(f"{place}`{'.'.join(map(str, where))}` {_problem(detail)}")
+    more = [f"... and {len(messages) - _SHOWN} more"] if len(messages) > _SHOWN else []
+    return "\n".join(messages[:_SHOWN] + more)
+
+
+def _problem(detail: ErrorDetails) -> str:
+    if detail["type"] == "extra_forbidden":
+        return "is not a recipe key. " + _suggestion(detail["loc"])
+    if detail["type"] == "missing":
+        return "is missing." + (" Add it, or pass --model." if detail["loc"][0] == "model" else "")
+    if detail["type"] in ("model_type", "dict_type"):
+        return "should hold keys, such as `name: value` on indented lines."
+    return "is wrong: " + detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
+
+
+def _suggestion(where: KeyPath) -> str:
+    key = str(where[-1]).lower()
+    section = ".".join(str(part) for part in where[:-1] if part != "Family")
+    if where[0] in ("datasets", "output") and len(where) > 2:  # under a name or a list position
+        hidden = 1 if where[0] == "datasets" else 2
+        section = ".".join(str(part) for n, part in enumerate(where[:-1]) if n != hidden)
+    known = list(_keys(Recipe, ""))
+    siblings = [name for parent, name in known if parent == section]
+    elsewhere = [f"{parent}.{name}".lstrip(".") for parent, name in known if name == key]
+    if guess := get_close_matches(key, siblings, 1, 0.7) or elsewhere:
+        return f"Did you mean `{guess[0]}`?"
+    return f"The keys here are {', '.join(siblings)}."
+
+
+def _keys(model: type[BaseModel], section: str) -> Iterator[tuple[str, str]]:
+    for name, field in model.model_fields.items():
+        yield section, name
+        if inner := section_model(field.annotation):
+            yield from _keys(inner, f"{section}.{name}".lstrip("."))
+
+
+def section_model(annotation: Any) -> type[BaseModel] | None:
+    """The model that a field holds, also inside a list, a mapping or a union."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(section_model, get_args(annotation))), None)
