@@ -1,0 +1,138 @@
+"""A lease: one writer at a time, across machines, on any storage with an exclusive create.
+
+The files are numbered, and the highest is the lease. Taking it over means creating the next
+number, which only one contender can do.
+"""
+
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import psutil
+from pydantic import BaseModel
+
+from draftset.errors import DraftsetError, StoppedEarly
+from draftset.storage import Folder
+
+logger = logging.getLogger(__name__)
+
+LIFETIME = 300.0
+
+
+class Holder(BaseModel):
+    token: str
+    host: str
+    machine: str
+    pid: int
+    process_started: float
+    since: float
+    expires: float
+
+    @property
+    def is_alive(self) -> bool:
+        if self.expires == 0 or self.machine != _machine():
+            return self.expires > time.time()
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            is_same = abs(process.create_time() - self.process_started) < 2
+            return is_same and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def __str__(self) -> str:
+        since = datetime.fromtimestamp(self.since).astimezone()
+        return f"process {self.pid} on {self.host}, since {since:%Y-%m-%d %H:%M %Z}"
+
+
+class Lease:
+    def __init__(self, folder: Folder, lifetime: float = LIFETIME) -> None:
+        self.token = uuid.uuid4().hex
+        self.is_lost = False
+        self._folder = folder
+        self._lifetime = lifetime
+        self._name = ""
+        self._since = time.time()
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, name="lease", daemon=True)
+
+    def holder(self) -> Holder | None:
+        """Who holds it now, if anyone."""
+        holder = self._newest()[1]
+        return holder if holder and holder.is_alive else None
+
+    def __enter__(self) -> Self:
+        while True:
+            number, holder = self._newest()
+            self._name = f"{number:08d}.json"
+            if holder and holder.token == self.token:
+                break
+            if holder and holder.is_alive:
+                raise StoppedEarly(
+                    f"Another run is using this output: {holder}.\n  Wait for it or stop it. "
+                    f"If its machine died, its lease ends within {self._lifetime / 60:.0f} minutes."
+                )
+            self._folder.create(f"{number + 1:08d}.json", self._claim(self._lifetime))
+        for name in self._folder.names():
+            if name < self._name:
+                self._folder.remove(name)
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        with suppress(DraftsetError):  # it will expire
+            self._folder.write(self._name, self._claim(None))
+
+    def check(self) -> None:
+        holder = self._newest()[1]
+        if holder is None or holder.token != self.token:
+            self.is_lost = True
+            raise self.lost()
+
+    def lost(self) -> StoppedEarly:
+        return StoppedEarly(
+            "This run lost its lease on the output to another run, and stopped. "
+            "Its replies are stored."
+        )
+
+    def _keep_renewing(self) -> None:
+        while not self.is_lost and not self._released.wait(self._lifetime / 10):
+            try:
+                self.check()
+                self._folder.write(self._name, self._claim(self._lifetime))
+            except DraftsetError as error:
+                logger.warning("Could not renew the lease. %s", error)
+
+    def _newest(self) -> tuple[int, Holder | None]:
+        while names := self._folder.names():
+            if data := self._folder.read(names[-1]):  # gone if a new holder has tidied up
+                return int(Path(names[-1]).stem), Holder.model_validate_json(data)
+        return 0, None
+
+    def _claim(self, seconds: float | None) -> bytes:
+        holder = Holder(
+            token=self.token,
+            host=socket.gethostname(),
+            machine=_machine(),
+            pid=os.getpid(),
+            process_started=psutil.Process().create_time(),
+            since=self._since,
+            expires=0 if seconds is None else time.time() + seconds,
+        )
+        return holder.model_dump_json().encode()
+
+
+def _machine() -> str:
+    """The same for two processes only if each can see the other's pid."""
+    parts = [socket.gethostname()]
+    with suppress(OSError):
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+        parts.append(Path("/etc/machine-id").read_text().strip()[:8])
+    return " ".join(parts)

@@ -1,0 +1,129 @@
+"""An attempt in its stored form: one frame of a journal, one row of a segment."""
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+from msgspec import Struct
+
+from draftset.gates.verdict import Rules
+from draftset.records import Attempt, Call, FinishReason, Reply, TokenIds, ToolCall, View
+
+
+class Summary(Struct, gc=False):
+    """All that planning and gating need of an attempt: no tokens, no text."""
+
+    key: str
+    digest: str
+    created: float
+    finish_reason: FinishReason
+    verdict: str
+    prompt_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    max_tokens: int
+    context_limit: int
+    verify_steps: int
+    exact: bool
+    extends: bool
+    called: str  # the names of the tools called, one to a line
+
+
+class Entry(Summary, gc=False):
+    """A summary, and where its attempt lies."""
+
+    segment: str
+    group: int
+    row: int
+
+
+class Record(Summary, gc=False):
+    rules: str  # the digest of the rules that gave `verdict`
+    dataset: str
+    sample_id: str
+    sample: int
+    turn: int
+    seconds: float
+    call: bytes  # JSON
+    prompt_ids: bytes  # little-endian int32, which Parquet handles far faster than a list
+    output_ids: bytes
+    reasoning: str
+    content: str
+    tool_calls: bytes  # JSON
+    error: str
+
+
+_ARROW_TYPES = {int: pa.int32(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
+
+
+def schema_of(struct: type[Summary]) -> pa.Schema:
+    fields = msgspec.structs.fields(struct)
+    return pa.schema((field.name, _ARROW_TYPES.get(field.type, pa.string())) for field in fields)
+
+
+def to_record(attempt: Attempt, rules: Rules) -> Record:
+    reply, view = attempt.reply, attempt.reply.view
+    prompt_ids, output_ids = _to_bytes(reply.prompt_ids), _to_bytes(reply.output_ids)
+    return Record(
+        key=attempt.key,
+        digest=xxhash.xxh3_128_hexdigest(b"|".join((attempt.key.encode(), prompt_ids, output_ids))),
+        created=attempt.created,
+        finish_reason=reply.finish_reason,
+        verdict=rules.verdict(attempt.call, reply),
+        prompt_tokens=len(reply.prompt_ids),
+        output_tokens=len(reply.output_ids),
+        reasoning_tokens=rules.reasoning_tokens(reply),
+        max_tokens=attempt.call.max_tokens,
+        context_limit=reply.context_limit,
+        verify_steps=reply.verify_steps,
+        exact=reply.exact,
+        extends=attempt.extends,
+        called="\n".join(call.name for call in view.tool_calls),
+        rules=rules.digest,
+        dataset=attempt.dataset,
+        sample_id=attempt.sample_id,
+        sample=attempt.sample,
+        turn=attempt.turn,
+        seconds=attempt.seconds,
+        call=msgspec.json.encode(attempt.call),
+        prompt_ids=prompt_ids,
+        output_ids=output_ids,
+        reasoning=view.reasoning,
+        content=view.content,
+        tool_calls=msgspec.json.encode(view.tool_calls),
+        error=reply.error,
+    )
+
+
+def to_attempt(record: Record) -> Attempt:
+    tool_calls = msgspec.json.decode(record.tool_calls, type=tuple[ToolCall, ...])
+    reply = Reply(
+        finish_reason=record.finish_reason,
+        prompt_ids=to_ids(record.prompt_ids),
+        output_ids=to_ids(record.output_ids),
+        view=View(record.reasoning, record.content, tool_calls),
+        exact=record.exact,
+        verify_steps=record.verify_steps,
+        context_limit=record.context_limit,
+        error=record.error,
+    )
+    return Attempt(
+        key=record.key,
+        dataset=record.dataset,
+        sample_id=record.sample_id,
+        sample=record.sample,
+        turn=record.turn,
+        call=msgspec.json.decode(record.call, type=Call),
+        reply=reply,
+        created=record.created,
+        seconds=record.seconds,
+        extends=record.extends,
+    )
+
+
+def to_ids(data: bytes) -> TokenIds:
+    return np.frombuffer(data, "<i4")
+
+
+def _to_bytes(ids: TokenIds) -> bytes:
+    return ids.astype("<i4", copy=False).tobytes()

@@ -1,0 +1,100 @@
+"""Segments: immutable Parquet files of attempts, each row group of one dataset."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from draftset.errors import DraftsetError
+from draftset.storage import Folder
+from draftset.store.record import Record, schema_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SCHEMA = schema_of(Record)
+_GROUP_BYTES = 8 << 20
+
+
+class Segments:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    def names(self) -> list[str]:
+        """Oldest first."""
+        return [name for name in self.folder.names() if name.endswith(".parquet")]
+
+    def write(self, name: str, records: Iterable[Record]) -> None:
+        with (
+            self.folder.writing(name) as draft,
+            pq.ParquetWriter(
+                draft,
+                _SCHEMA,
+                compression="zstd",
+                use_dictionary=False,
+                write_statistics=False,
+                write_page_checksum=True,
+            ) as writer,
+        ):
+            for group in _row_groups(records):
+                columns = {field: [getattr(r, field) for r in group] for field in _SCHEMA.names}
+                writer.write_table(pa.table(columns, _SCHEMA))
+
+    def read(
+        self, name: str, groups: Iterable[int] | None = None, columns: Sequence[str] | None = None
+    ) -> dict[int, pa.Table]:
+        with self._open(name) as file:
+            wanted = range(file.num_row_groups) if groups is None else groups
+            return {
+                group: file.read_row_group(group, columns, use_threads=False) for group in wanted
+            }
+
+    def records(self, name: str, group: int, rows: Sequence[int]) -> list[Record]:
+        return to_records(self.read(name, [group])[group].take(rows))
+
+    def read_ahead(self, read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map`, with enough reads under way to hide S3's latency and no more."""
+        if self.folder.is_local:
+            yield from map(read, items)
+            return
+        with ThreadPoolExecutor(8) as pool:
+            pending: deque[Future[R]] = deque()
+            for item in items:
+                pending.append(pool.submit(read, item))
+                if len(pending) == 8:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[pq.ParquetFile]:
+        with self.folder.open(name) as file:
+            try:
+                yield pq.ParquetFile(file, page_checksum_verification=True)
+            except (pa.ArrowInvalid, OSError) as error:
+                if isinstance(error, OSError) and error.errno:
+                    raise  # the storage failed; Arrow's own complaints carry no errno
+                raise DraftsetError(
+                    f"The segment {self.folder.path(name)} is damaged: {error}\n"
+                    "  Restore it from a backup, or remove it to generate its replies again."
+                ) from error
+
+
+def to_records(table: pa.Table) -> list[Record]:
+    return [Record(**row) for row in table.to_pylist()]
+
+
+def _row_groups(records: Iterable[Record]) -> Iterator[list[Record]]:
+    groups: dict[str, list[Record]] = defaultdict(list)
+    sizes: dict[str, int] = defaultdict(int)
+    for record in records:
+        groups[record.dataset].append(record)
+        # The text is about as large as the ids.
+        sizes[record.dataset] += 2 * (len(record.prompt_ids) + len(record.output_ids))
+        if sizes[record.dataset] >= _GROUP_BYTES:
+            del sizes[record.dataset]
+            yield groups.pop(record.dataset)
+    yield from groups.values()

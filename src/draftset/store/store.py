@@ -1,0 +1,122 @@
+"""The store under OUTPUT/store.
+
+format.json     its format version
+segments/       sealed attempts
+index.parquet   a cache of their summaries
+prompts/        prepared conversations, also a cache
+lease/          the run that may write
+*.json          small notes, such as the last run's state
+local/          the journal and the log; for an S3 output, under ~/.local/state/draftset instead
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import pyarrow as pa
+from pydantic import BaseModel
+
+from draftset.digest import digest
+from draftset.errors import InputError
+from draftset.gates.verdict import Rules
+from draftset.records import Attempt
+from draftset.storage import Folder
+from draftset.store.index import Index
+from draftset.store.journal import Journal
+from draftset.store.lease import Lease
+from draftset.store.record import Entry, Record, to_attempt
+from draftset.store.segments import Segments, to_records
+
+FORMAT_VERSION = 1
+
+M = TypeVar("M", bound=BaseModel)
+
+_indexes: dict[tuple[str, str], Index] = {}
+
+
+class Store:
+    def __init__(self, output: Folder) -> None:
+        self.folder = output / "store"
+        self.segments = Segments(self.folder / "segments")
+        self.local = Path(self.folder.path("local")) if output.is_local else _state_folder(output)
+        self.journal = Journal(self.local, self.segments)
+        # Conversations are resumed in about the order in which they were stored.
+        self._row_group = lru_cache(16)(self._read_row_group)
+
+    def exists(self) -> bool:
+        """Refuses a store that a newer draftset wrote."""
+        data = self.folder.read("format.json")
+        version = msgspec.json.decode(data)["format_version"] if data else 0
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"The store at {self.folder} has format version {version}, and this draftset "
+                f"reads up to {FORMAT_VERSION}. Upgrade draftset."
+            )
+        return data is not None
+
+    def create(self) -> None:
+        if not self.exists():
+            self.folder.write(
+                "format.json", msgspec.json.encode({"format_version": FORMAT_VERSION})
+            )
+
+    def lease(self, purpose: str = "run") -> Lease:
+        return Lease(self.folder / "lease" / purpose)
+
+    def digest(self) -> str:
+        """Changes whenever a segment comes, goes or changes size."""
+        return digest(self.folder.url, self.segments.folder.sizes())
+
+    def index(self, rules: Rules) -> Index:
+        """Up to date. A process keeps one index, which all its tasks share."""
+        identity = self.folder.url, rules.digest
+        index = _indexes.setdefault(identity, Index(self.folder, self.segments, rules))
+        for other in _indexes.keys() - {identity}:
+            _indexes.pop(other, None)
+        index.update()
+        return index
+
+    def attempt(self, entry: Entry) -> Attempt:
+        row = self._row_group(entry.segment, entry.group).slice(entry.row, 1)
+        return to_attempt(to_records(row)[0])
+
+    def attempts(self, places: Iterable[tuple[str, int, int]]) -> Iterator[Attempt]:
+        """By (segment, group, row), in the order of the store."""
+        groups = (
+            (*group, [row for *_, row in rows])
+            for group, rows in groupby(sorted(places), key=lambda place: place[:2])
+        )
+        for records in self.segments.read_ahead(lambda each: self.segments.records(*each), groups):
+            yield from map(to_attempt, records)
+
+    def newest_first(self) -> Iterator[Record]:
+        """Unsealed replies too, when the run is on this machine."""
+        unsealed = list(self.journal.unsealed())
+        yield from reversed(unsealed)
+        seen = {(record.key, record.created) for record in unsealed}
+        for name in reversed(self.segments.names()):
+            tables = self.segments.read(name).values()
+            records = [record for table in tables for record in to_records(table)]
+            records.sort(key=lambda record: record.created, reverse=True)
+            yield from (record for record in records if (record.key, record.created) not in seen)
+            seen = {(record.key, record.created) for record in records}
+
+    def read_note(self, name: str, shape: type[M]) -> M | None:
+        data = self.folder.read(f"{name}.json")
+        return None if data is None else shape.model_validate_json(data)
+
+    def write_note(self, name: str, note: BaseModel) -> None:
+        self.folder.write(f"{name}.json", note.model_dump_json(indent=1).encode())
+
+    def _read_row_group(self, segment: str, group: int) -> pa.Table:
+        return self.segments.read(segment, [group])[group]
+
+
+def _state_folder(output: Folder) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    endpoint = output.options.get("endpoint_url") or os.environ.get("AWS_ENDPOINT_URL", "")
+    return state / "draftset" / "outputs" / digest(output.url, endpoint)[:16]
