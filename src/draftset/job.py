@@ -1,0 +1,117 @@
+"""A recipe made ready to run: its tokenizer loaded, its family known, its secrets at hand."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from draftset.errors import InputError
+from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.gates.verdict import Rules
+from draftset.ledger.ledger import Ledger
+from draftset.ledger.walk import Lookup
+from draftset.prompts.selection import Selection
+from draftset.recipe.model import SamplingSettings
+from draftset.recipe.recipe import Recipe
+from draftset.recipe.sampling import Sampling
+from draftset.storage import Folder
+from draftset.store.keys import Keys
+from draftset.store.store import Store
+
+
+class Job:
+    """A plain class, because Prefect would walk through a dataclass on every task call."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        *,
+        api_key: str = "",
+        storage_options: Mapping[str, Any] | None = None,
+        command: str = "draftset run RECIPE",
+        pilot: int = 0,
+        imported: bool = False,
+    ) -> None:
+        """`command` runs this job again, for messages. `imported` looks only at imported replies."""
+        self.recipe = recipe
+        self.command = command
+        self.pilot = pilot
+        self.imported = imported
+        self.output = output_of(recipe, storage_options)
+        self._api_key = api_key
+        self.family = self.tokenizer.family
+        self.control_tokens = self.tokenizer.control_tokens
+        close = self.family.think_close
+        self.rules = Rules(self.family, self.tokenizer.single_id(close) if close else None)
+        self.samplings = {
+            name: self._sampling(recipe.sampling_of(name)) for name in recipe.datasets
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What travels to a Dask worker."""
+        stays = {"tokenizer", "store", "_api_key"}
+        return {name: value for name, value in vars(self).items() if name not in stays}
+
+    @cached_property
+    def tokenizer(self) -> ChatTokenizer:
+        model = self.recipe.model
+        return ChatTokenizer(model.tokenizer or model.id, model.family, model.trust_remote_code)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.output)
+
+    @property
+    def api_key(self) -> str:
+        return self._api_key or api_key_in(self.recipe.server.api_key_env)
+
+    def ledger(self, selection: Selection) -> Ledger:
+        """Of the store as it is now."""
+        name, model = selection.dataset, self.recipe.model
+        sampling, gates = self.samplings[name], self.recipe.gates_of(name)
+        imported = Keys.imported(model, sampling)
+        lookup = Lookup(
+            index=self.store.index(self.rules),
+            keys=imported if self.imported else Keys.generated(model, sampling),
+            stand_ins=imported if self.recipe.use_imported and not self.imported else None,
+            keeps_cut=gates.truncated is None,
+        )
+        settings = self.recipe.datasets[name]
+        return Ledger(selection, settings, sampling, gates, lookup, self.output, self.pilot)
+
+    def _sampling(self, settings: SamplingSettings) -> Sampling:
+        sampling = Sampling.resolve(settings, self.family)
+        question = [{"role": "user", "content": "Hello"}]
+        try:
+            prompt = self.tokenizer.render(sampling.call(question, []))
+            if self.family.thinking_switch and not sampling.thinking:
+                thinking = Sampling.resolve(
+                    settings.model_copy(update={"thinking": True}), self.family
+                )
+                if prompt == self.tokenizer.render(thinking.call(question, [])):
+                    raise InputError(
+                        f"`thinking: false` would do nothing: the chat template of "
+                        f"{self.tokenizer.source} ignores its family's switch. Remove it."
+                    )
+        except TemplateError as error:
+            raise InputError(
+                f"The chat template of {self.tokenizer.source} fails on a plain question: {error}\n"
+                "  Check `sampling.template_options`."
+            ) from error
+        return sampling
+
+
+def output_of(recipe: Recipe, storage_options: Mapping[str, Any] | None = None) -> Folder:
+    endpoint = {"endpoint_url": recipe.output.endpoint_url} if recipe.output.endpoint_url else {}
+    return Folder(recipe.output.path, {**(storage_options or {}), **endpoint})
+
+
+def api_key_in(variable: str) -> str:
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if variable and not key:
+        # Not quoted unless it looks like a name: people paste the key itself here.
+        shown = variable if variable.isupper() and variable.isidentifier() else "that is named"
+        raise InputError(f"The environment variable {shown} for the server's API key is not set.")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"The API key in {variable} holds characters that HTTP cannot carry.")
+    return key

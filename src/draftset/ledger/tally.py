@@ -1,0 +1,161 @@
+"""Counting a dataset's conversations and replies into its account."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+
+import xxhash
+
+from draftset.errors import DraftsetError
+from draftset.gates.limits import limits_of, passes
+from draftset.ledger.account import LENGTH_BINS, Acceptance, Account, Gate, Replies
+from draftset.ledger.ledger import Ledger
+from draftset.ledger.rows import rows_of
+from draftset.ledger.walk import UNFIT, Step, Walk
+from draftset.store.record import Summary
+
+_POSITIONS = (2048, 8192)  # a draft trained on less than these does badly beyond them
+_EXAMPLES = 3
+
+
+class Tally:
+    """`rejects` holds a few attempts per reason, for whoever explains a failure."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.rejects: dict[str, list[Summary]] = defaultdict(list)
+        self._ledger = ledger
+        self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
+        self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
+        self._first_reasons: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._past: Counter[int] = Counter(dict.fromkeys(_POSITIONS, 0))
+        self._lengths = [0] * (len(LENGTH_BINS) + 1)
+        self._reasoning_lengths = [0] * (len(LENGTH_BINS) + 1)
+        self._reasoning_shares = [0] * 10
+        self._drafted: dict[int, Counter[str]] = defaultdict(Counter)
+        self._rows = xxhash.xxh3_128()
+        for walks in ledger.walks():
+            self._outcomes[_outcome(walks)] += 1
+            for walk in walks:
+                self._count_walk(walk)
+
+    def account(self) -> Account:
+        """With no examples and no failure yet."""
+        selection, outcomes = self._ledger.selection, self._outcomes
+        unfit = Counter({reason: outcomes[reason] for reason in UNFIT})
+        beyond = "pilot" if self._ledger.pilot else "over_budget"
+        passed_over = unfit + Counter({beyond: selection.selected - outcomes.total()})
+        not_rejected = {"kept", "pending", *UNFIT}
+        account = Account(
+            read=selection.read,
+            skipped=dict(sorted((Counter(selection.skipped) + passed_over).items())),
+            selected=selection.selected - passed_over.total(),
+            kept=outcomes["kept"],
+            rejected={r: n for r, n in sorted(outcomes.items()) if r not in not_rejected},
+            pending=outcomes["pending"],
+            replies=self._replies(),
+            rows=self._counts["rows"],
+            tokens=self._counts["tokens"],
+            gates=self._gates(),
+            examples=[],
+            failure="",
+            source=selection.source,
+            sampling=self._ledger.lookup.keys.sampling
+            | {"max_tokens": self._ledger.sampling.max_tokens},
+            rows_digest=self._rows.hexdigest(),
+        )
+        _check_sums(self._ledger.name, account)
+        return account
+
+    def _count_walk(self, walk: Walk) -> None:
+        self._counts["missing"] += bool(walk.missing_key)
+        for position, step in enumerate(walk.steps):
+            if step.reason not in UNFIT:
+                self._count_reply(step)
+            elif position:
+                self._counts["too_long"] += 1
+        for row in rows_of(walk):
+            self._counts["rows"] += 1
+            self._counts["tokens"] += row.length
+            self._rows.update(
+                f"{row.id} {row.last.digest} {walk.conversation.sample_id}\n".encode()
+            )
+            for position in _POSITIONS:
+                if row.length > position:
+                    beyond = (end - max(start, position) for start, end in row.spans)
+                    self._past[position] += sum(tokens for tokens in beyond if tokens > 0)
+
+    def _count_reply(self, step: Step) -> None:
+        attempt = step.attempt
+        self._reasons[step.reason] += 1
+        self._first_reasons[step.first_reason] += 1
+        self._counts["truncated"] += attempt.finish_reason == "length"
+        if step.reason:
+            if len(self.rejects[step.reason]) < _EXAMPLES:
+                self.rejects[step.reason].append(attempt)
+            return
+        self._counts["inexact"] += not attempt.exact
+        self._counts["supervised"] += attempt.output_tokens
+        self._counts["reasoning"] += attempt.reasoning_tokens
+        self._lengths[bisect_left(LENGTH_BINS, attempt.output_tokens)] += 1
+        self._reasoning_lengths[bisect_left(LENGTH_BINS, attempt.reasoning_tokens)] += 1
+        self._reasoning_shares[min(9, 10 * attempt.reasoning_tokens // attempt.output_tokens)] += 1
+        if attempt.verify_steps:
+            context = bisect_left(LENGTH_BINS, attempt.prompt_tokens + attempt.output_tokens)
+            self._drafted[context].update(
+                replies=1, tokens=attempt.output_tokens, verify_steps=attempt.verify_steps
+            )
+
+    def _replies(self) -> Replies:
+        bounds = [*LENGTH_BINS, None]
+        return Replies(
+            total=self._reasons.total(),
+            kept=self._reasons[""],
+            rejected={reason: n for reason, n in sorted(self._reasons.items()) if reason},
+            missing=self._counts["missing"],
+            too_long=self._counts["too_long"],
+            truncated=self._counts["truncated"],
+            inexact=self._counts["inexact"],
+            supervised_tokens=self._counts["supervised"],
+            supervised_past=self._past,
+            reasoning_tokens=self._counts["reasoning"],
+            reply_lengths=self._lengths,
+            reasoning_lengths=self._reasoning_lengths,
+            reasoning_shares=self._reasoning_shares,
+            acceptance=[
+                Acceptance(context_up_to=bounds[context], **sums)
+                for context, sums in sorted(self._drafted.items())
+            ],
+        )
+
+    def _gates(self) -> list[Gate]:
+        total = self._reasons.total()
+        return [
+            Gate(
+                reason=reason,
+                count=self._reasons[reason],
+                share=self._reasons[reason] / (total or 1),
+                first_attempt_share=self._first_reasons[reason] / (total or 1),
+                limit=limit,
+                passed=passes(self._reasons[reason], total, limit),
+            )
+            for reason, limit in limits_of(self._ledger.gates).items()
+        ]
+
+
+def _outcome(walks: list[Walk]) -> str:
+    if any(walk.steps and not walk.steps[0].reason for walk in walks):
+        return "kept"
+    return "pending" if any(walk.missing_key for walk in walks) else walks[0].steps[0].reason
+
+
+def _check_sums(name: str, account: Account) -> None:
+    skipped, rejected = sum(account.skipped.values()), sum(account.rejected.values())
+    if (account.read, account.selected) != (
+        skipped + account.selected,
+        account.kept + rejected + account.pending,
+    ):
+        raise DraftsetError(
+            f"The counts of {name} do not add up, which is a bug in draftset: read {account.read}, "
+            f"skipped {skipped}, selected {account.selected}, kept {account.kept}, "
+            f"rejected {rejected}, pending {account.pending}."
+        )

@@ -1,0 +1,163 @@
+"""The turns of a conversation: when the model is called, and with which messages."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from draftset.families.family import Family
+from draftset.recipe.dataset import DatasetSettings
+from draftset.records import Attempt, Conversation, Message
+
+
+class Turns(Protocol):
+    turn: int
+    chained: bool  # whether a call's history holds the model's earlier replies
+
+    def advance(self, called: Sequence[str], cut: bool) -> bool:
+        """Move past a kept reply that called these tools. False when the conversation is over."""
+
+    def messages(self, previous: Attempt | None, family: Family) -> list[Message]: ...
+
+
+def turns_of(conversation: Conversation, settings: DatasetSettings) -> Turns:
+    kind = RecordedTurns if settings.history == "recorded" else RegeneratedTurns
+    return kind(conversation.messages, settings.max_turns)
+
+
+class RegeneratedTurns:
+    """The model's own replies take the place of the recorded ones."""
+
+    chained = True
+
+    def __init__(self, source: list[Message], max_turns: int | None) -> None:
+        self.turn = 0
+        self._source = source
+        self._max_turns = max_turns
+        self._position = 0
+        self._inputs: list[Message] = []
+        self._results: dict[str, list[str]] = {}
+        self._next_question()
+
+    def advance(self, called: Sequence[str], cut: bool) -> bool:
+        self.turn += 1
+        if cut or self.turn == self._max_turns:
+            return False
+        if not called:
+            return self._next_question()
+        if any(called.count(name) > len(self._results.get(name, ())) for name in called):
+            return False
+        self._inputs = [{"role": "tool", "content": self._results[name].pop(0)} for name in called]
+        return True
+
+    def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
+        if previous is None:
+            return self._inputs
+        history = previous.call.messages
+        made_before = sum(len(message.get("tool_calls", ())) for message in history)
+        answer = assistant_message(previous, family.tool_call_id, made_before)
+        if "tool_calls" not in answer:
+            return [*history, answer, *self._inputs]
+        pairs = zip(answer["tool_calls"], self._inputs, strict=True)
+        return [
+            *history,
+            answer,
+            *(result | {"tool_call_id": call["id"]} for call, result in pairs),
+        ]
+
+    def _next_question(self) -> bool:
+        """Take the next user message, and the tool results that were recorded in answer to it."""
+        self._inputs, self._results = [], {}
+        names: dict[str, str] = {}
+        systems: list[Message] = []
+        for position in range(self._position, len(self._source)):
+            message = self._source[position]
+            if message["role"] == "user":
+                if self._inputs:
+                    break
+                self._inputs, self._position = [*systems, message], position + 1
+            elif message["role"] == "system":
+                systems.append(message)
+            elif message["role"] == "assistant":
+                names |= {c["id"]: c["function"]["name"] for c in message.get("tool_calls", ())}
+            elif self._inputs and message["tool_call_id"] in names:
+                name = names[message["tool_call_id"]]
+                self._results.setdefault(name, []).append(message["content"])
+        return bool(self._inputs)
+
+
+class RecordedTurns:
+    """The source's history stands, and the model answers wherever the source's assistant did."""
+
+    chained = False
+
+    def __init__(self, source: list[Message], max_turns: int | None) -> None:
+        self._source = source
+        self._points = _spread(_answer_points(source), max_turns)[::-1]
+        self.turn, self._end = self._points.pop()
+
+    def advance(self, called: Sequence[str], cut: bool) -> bool:
+        if not self._points:
+            return False
+        self.turn, self._end = self._points.pop()
+        return True
+
+    def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
+        """Kimi's template prints a call's id in place of its name, so ids take the family's form."""
+        ids: dict[str, str] = {}
+        messages = []
+        for message in self._source[: self._end]:
+            if calls := message.get("tool_calls"):
+                for call in calls:
+                    ids[call["id"]] = _call_id(
+                        family.tool_call_id, call["function"]["name"], len(ids)
+                    )
+                message = message | {"tool_calls": [c | {"id": ids[c["id"]]} for c in calls]}
+            elif message["role"] == "tool":
+                message = message | {"tool_call_id": ids[message["tool_call_id"]]}
+            messages.append(message)
+        return messages
+
+
+def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Message:
+    view = attempt.reply.view
+    # No key is null: Kimi's template would print "None".
+    message: Message = {"role": "assistant", "content": view.content}
+    if view.reasoning:
+        message["reasoning_content"] = view.reasoning
+    if view.tool_calls:
+        message["tool_calls"] = [
+            {
+                "id": _call_id(id_form, call.name, index),
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for index, call in enumerate(view.tool_calls, made_before)
+        ]
+    return message
+
+
+def _call_id(form: str, name: str, index: int) -> str:
+    return form.replace("{index}", str(index)).replace("{name}", name)
+
+
+def _answer_points(source: list[Message]) -> list[tuple[int, int]]:
+    """(turn, messages before it). A question with no recorded answer still counts as a turn, so
+    that turn 0 is the same call under either kind of history."""
+    points: list[tuple[int, int]] = []
+    turn, last_input = -1, 0
+    for position, message in enumerate(source):
+        role, before = message["role"], source[position - 1]["role"] if position else ""
+        if role == "user" or (role == "tool" and turn >= 0):
+            turn += role == "user" or before != "tool"
+            last_input = position + 1
+        elif role == "assistant" and last_input:
+            points.append((turn, position))
+            last_input = 0
+    return [*points, (turn, last_input)] if last_input else points
+
+
+def _spread(points: list[tuple[int, int]], most: int | None) -> list[tuple[int, int]]:
+    """Evenly from the first to the last; a single one is the last."""
+    if most is None or most >= len(points):
+        return points
+    step = (len(points) - 1) / max(most - 1, 1)
+    return [points[round(len(points) - 1 - back * step)] for back in reversed(range(most))]

@@ -1,0 +1,137 @@
+"""Following one sample of one conversation through the store, call by call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from draftset.ledger.turns import Turns
+from draftset.records import Conversation
+from draftset.store.index import Index
+from draftset.store.keys import Keys
+from draftset.store.record import Summary
+
+# These are the prompt's fault, not the model's, so they count as skipped and no gate sees them.
+UNFIT = ("too_long", "template_error")
+
+
+@dataclass(frozen=True)
+class Redo:
+    """Which stored calls a run makes again, besides errors and replies cut by a lower limit."""
+
+    max_tokens: int
+    rejects: bool = False
+    context: int = 0  # prompts that ran into a smaller context than this
+    refresh_until: float = 0  # whole conversations last made by this time
+
+    def wants(self, current: Summary, newest: Summary, reason: str) -> bool:
+        if current.finish_reason == "too_long" and current.context_limit < self.context:
+            return True
+        # Not if the context cut it, nor if a try with the higher limit was already rejected.
+        tried = current if newest.finish_reason == "error" else newest
+        was_cut = current.finish_reason == "length" and current.output_tokens >= current.max_tokens
+        return (
+            current.finish_reason == "error"
+            or (was_cut and tried.max_tokens < self.max_tokens)
+            or (self.rejects and bool(reason))
+        )
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Finds a dataset's attempts, and says which of them counts."""
+
+    index: Index
+    keys: Keys
+    stand_ins: Keys | None
+    keeps_cut: bool
+
+    def reason(self, attempt: Summary) -> str:
+        is_dropped = attempt.finish_reason == "length" and not self.keeps_cut
+        return attempt.verdict or ("truncated" if is_dropped else "")
+
+    def current(self, attempts: Sequence[Summary]) -> Summary:
+        """The newest kept attempt, or else the newest."""
+        for attempt in reversed(attempts):
+            if not self.reason(attempt):
+                return attempt
+        return attempts[-1]
+
+
+class Step(NamedTuple):
+    turn: int
+    attempt: Summary
+    reason: str
+    first_reason: str
+
+
+class Walk:
+    """Stands at the first call that is missing, or at the conversation's end."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        sample: int,
+        turns: Turns,
+        lookup: Lookup,
+        redo: Redo | None,
+    ) -> None:
+        self.conversation = conversation
+        self.sample = sample
+        self.turns = turns
+        self.steps: list[Step] = []
+        self.missing_key = ""
+        self.last_made = 0.0  # when the first call was last answered
+        self._lookup = lookup
+        self._redo = redo
+        self._follow(None)
+
+    @property
+    def parent(self) -> Summary | None:
+        """The attempt whose reply the missing call's history ends with."""
+        return self.steps[-1].attempt if self.steps and self.turns.chained else None
+
+    @property
+    def supervised_tokens(self) -> int:
+        return sum(step.attempt.output_tokens for step in self.steps if not step.reason)
+
+    def answer(self, attempt: Summary) -> None:
+        """Go on from a new attempt at the missing call."""
+        self._follow(attempt)
+
+    def _follow(self, fresh: Summary | None) -> None:
+        while True:
+            self.missing_key = self._key(self._lookup.keys)
+            attempts = self._attempts(fresh)
+            if not attempts:
+                return
+            current = self._lookup.current(attempts)
+            reason = self._lookup.reason(current)
+            if not self.steps and fresh is None:
+                self.last_made = attempts[-1].created
+            if fresh is None and self._is_due(current, attempts[-1], reason):
+                return
+            fresh, self.missing_key = None, ""
+            first_reason = self._lookup.reason(attempts[0])
+            self.steps.append(Step(self.turns.turn, current, reason, first_reason))
+            called = current.called.split("\n") if current.called else []
+            if reason or not self.turns.advance(called, current.finish_reason == "length"):
+                return
+
+    def _attempts(self, fresh: Summary | None) -> Sequence[Summary]:
+        lookup = self._lookup
+        attempts: Sequence[Summary] = lookup.index.attempts(self.missing_key)
+        if lookup.stand_ins and self.sample == 0:
+            imported = lookup.index.attempts(self._key(lookup.stand_ins))
+            attempts = [*(each for each in imported if not lookup.reason(each)), *attempts]
+        return [*attempts, fresh] if fresh else attempts
+
+    def _is_due(self, current: Summary, newest: Summary, reason: str) -> bool:
+        if self._redo is None:
+            return False
+        is_refreshed = 0 < self.last_made <= self._redo.refresh_until
+        return is_refreshed or self._redo.wants(current, newest, reason)
+
+    def _key(self, keys: Keys) -> str:
+        parent = self.parent
+        follows = parent.digest if parent else ""
+        return keys.key(self.conversation.digest, self.sample, self.turns.turn, follows)
