@@ -1,0 +1,145 @@
+"""The chat engine: the server renders and parses, and gives the ids beside the fields."""
+
+import asyncio
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from draftset.engines.connection import Connection
+from draftset.engines.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
+from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.records import Call, Reply, ToolCall, View
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolCall(Struct):
+    function: _Function
+
+
+class _Message(Struct):
+    content: str | None = None
+    reasoning_content: str | None = None  # SGLang
+    reasoning: str | None = None  # vLLM
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+    finish_reason: str | None = None
+    matched_stop: int | str | None = None
+    prompt_token_ids: list[int] | None = None  # SGLang
+    response_token_ids: list[int] | None = None  # SGLang
+    token_ids: list[int] | None = None  # vLLM
+
+
+class _Usage(Struct):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int | None = None
+
+
+class Completion(Struct):
+    """The part of a /v1/chat/completions response that matters here."""
+
+    choices: tuple[_Choice]
+    usage: _Usage | None = None
+    prompt_token_ids: list[int] | None = None  # vLLM
+    sglext: dict[str, Any] | None = None
+
+    @property
+    def prompt_ids(self) -> list[int] | None:
+        return self.choices[0].prompt_token_ids or self.prompt_token_ids
+
+    @property
+    def output_ids(self) -> list[int] | None:
+        return self.choices[0].response_token_ids or self.choices[0].token_ids
+
+    @property
+    def view(self) -> View:
+        message = self.choices[0].message
+        functions = (call.function for call in message.tool_calls or ())
+        # Stripped, as 0.5.9 and our own parser do: the next turn must not depend on the engine.
+        return View(
+            (message.reasoning_content or message.reasoning or "").strip(),
+            (message.content or "").strip(),
+            tuple(ToolCall(each.name or "", each.arguments or "") for each in functions),
+        )
+
+
+def request_body(model: str, call: Call) -> dict[str, Any]:
+    return {
+        "model": model,
+        "messages": call.messages,
+        **({"tools": call.tools} if call.tools else {}),
+        **call.sampling,
+        "max_tokens": call.max_tokens,
+        "chat_template_kwargs": call.template_options,
+        # SGLang passes its own reasoning_effort to the template, so it must be given there too.
+        **{key: call.template_options[key] for key in call.template_options.keys() & _TOP_LEVEL},
+        "return_token_ids": True,
+        "return_spec_tokens_details": True,
+    }
+
+
+_TOP_LEVEL = {"reasoning_effort"}
+
+
+class ChatEngine:
+    def __init__(
+        self, connection: Connection, model: str, tokenizer: ChatTokenizer, context: int
+    ) -> None:
+        self._connection = connection
+        self._model = model
+        self._tokenizer = tokenizer
+        self._context = context
+
+    async def generate(self, call: Call) -> Reply:
+        body = request_body(self._model, call)
+        if call.max_tokens >= self._context:
+            del body["max_tokens"]  # without one, the server stops where the context ends
+        try:
+            return await self._complete(body)
+        except Invalid as refusal:
+            return await self._after_refusal(call, body, refusal)
+
+    async def _after_refusal(self, call: Call, body: dict[str, Any], refusal: Invalid) -> Reply:
+        """Tell a lack of room from a bad request. Counting only now keeps rendering off the
+        usual path."""
+        try:
+            tokens = len(await asyncio.to_thread(self._tokenizer.prompt_ids, call))
+        except TemplateError as error:
+            return Reply.failed("template_error", str(error))
+        # The server writes tool declarations a little longer than we do.
+        at_most = tokens + CONTEXT_MARGIN + 16 * len(call.tools)
+        may_fit = tokens < self._context
+        if may_fit and "max_tokens" in body and at_most + call.max_tokens >= self._context:
+            try:
+                return await self._complete({k: v for k, v in body.items() if k != "max_tokens"})
+            except Invalid as again:
+                refusal = again
+        if at_most >= self._context:
+            return too_long(tokens, self._context)
+        return Reply.failed("error", str(refusal))
+
+    async def _complete(self, body: dict[str, Any]) -> Reply:
+        completion = await self._connection.generate("/v1/chat/completions", body, Completion)
+        choice, usage = completion.choices[0], completion.usage
+        prompt_ids = np.array(completion.prompt_ids or (), np.int32)
+        output_ids = np.array(completion.output_ids or (), np.int32)
+        stop_ids = self._tokenizer.stop_ids
+        finish = finish_reason(choice.finish_reason, choice.matched_stop, output_ids, stop_ids)
+        if not (len(prompt_ids) and len(output_ids)):
+            raise Fault("the reply came without token ids")
+        if usage and (usage.prompt_tokens, usage.completion_tokens) != (
+            len(prompt_ids),
+            len(output_ids),
+        ):
+            raise Fault("the reply's token ids do not add up to its usage")
+        speculation = (completion.sglext or {}).get("spec_tokens_details") or {}
+        verify_steps = speculation.get("spec_verify_ct", 0)
+        return Reply(finish, prompt_ids, output_ids, completion.view, verify_steps=verify_steps)

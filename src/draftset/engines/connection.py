@@ -1,0 +1,100 @@
+"""HTTP to one server. Bare aiohttp, because a run's CPU time goes mostly to this path."""
+
+import asyncio
+import copy
+import uuid
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import aiohttp
+import msgspec
+
+from draftset.engines.engine import Busy, Disconnected, Fault, Invalid
+
+T = TypeVar("T")
+
+_KEEP_ALIVE = 4  # SGLang closes an idle connection at 5 s
+_ERROR_CHARS = 300
+
+
+class Connection:
+    def __init__(self, url: str, api_key: str = "") -> None:
+        self.url = url
+        self.api_key = api_key
+        self._aborts: set[asyncio.Task[None]] = set()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+            headers={"Content-Type": "application/json"}
+            | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._aborts)
+        await self._session.close()
+
+    def to(self, url: str) -> Self:
+        """Another server with the same key, such as a router's worker. It closes with this one."""
+        other = copy.copy(self)
+        other.url = url
+        return other
+
+    async def status(self, path: str, timeout: float) -> int:
+        try:
+            async with asyncio.timeout(timeout):
+                return (await self._send("GET", path, None))[0]
+        except TimeoutError:
+            raise Fault(f"no answer within {timeout:.0f} s") from None
+
+    async def ask(self, path: str, body: object = None, timeout: float = 10) -> Any:
+        """An optional endpoint's answer: JSON where it is JSON, None if there is none."""
+        with suppress(Fault, TimeoutError):
+            async with asyncio.timeout(timeout):
+                status, data = await self._send("GET" if body is None else "POST", path, body)
+            if status == 200:
+                try:
+                    return msgspec.json.decode(data)
+                except msgspec.DecodeError:
+                    return data.decode(errors="replace")
+        return None
+
+    async def generate(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
+        """Cancelling this aborts the request on the server too."""
+        request_id = uuid.uuid4().hex  # of one length, because SGLang aborts by prefix
+        try:
+            status, data = await self._send("POST", path, body | {"rid": request_id})
+        except asyncio.CancelledError:
+            # Closing the connection is not enough on 0.5.9 with --enable-metrics.
+            abort = asyncio.create_task(self._abort(request_id))
+            self._aborts.add(abort)
+            abort.add_done_callback(self._aborts.discard)
+            raise
+        if status != 200:
+            fault = {400: Invalid, 413: Invalid, 422: Invalid, 429: Busy, 503: Busy}.get(status)
+            raise (fault or Fault)(f"HTTP {status}: {self.redact(data.decode(errors='replace'))}")
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError as error:
+            raise Fault(f"the reply is not what {path} should give: {error}") from None
+
+    def redact(self, text: str) -> str:
+        """A server's words, short and safe to store. Some echo the key that they were sent."""
+        return (text.replace(self.api_key, "<key>") if self.api_key else text)[:_ERROR_CHARS]
+
+    async def _abort(self, request_id: str) -> None:
+        await self.ask("/abort_request", {"rid": request_id}, timeout=3)
+
+    async def _send(self, method: str, path: str, body: object) -> tuple[int, bytes]:
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            async with self._session.request(method, self.url + path, data=data) as response:
+                return response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise Disconnected(self.redact(str(error) or type(error).__name__)) from None

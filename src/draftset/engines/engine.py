@@ -1,0 +1,47 @@
+"""What every engine offers, and the ways in which a request to a server can go wrong."""
+
+from typing import Protocol
+
+from draftset.records import Call, FinishReason, Reply, TokenIds
+
+# SGLang takes prompts of under context - 6 tokens.
+CONTEXT_MARGIN = 6
+
+
+class Engine(Protocol):
+    async def generate(self, call: Call) -> Reply:
+        """A failure that retrying cannot mend is a Reply. Any other raises a Fault."""
+
+
+class Fault(Exception):
+    """This try gave no reply. The server or the request may be to blame."""
+
+
+class Busy(Fault):
+    """The server's queue is full."""
+
+
+class Disconnected(Fault):
+    """The connection was refused, reset or closed early."""
+
+
+class Invalid(Fault):
+    """The server refuses this request as it stands (HTTP 400)."""
+
+
+def too_long(prompt_tokens: int, context: int) -> Reply:
+    message = f"the prompt has {prompt_tokens:,} tokens and the context holds {context:,}"
+    return Reply.failed("too_long", message, context)
+
+
+def finish_reason(
+    reported: str | None, matched: object, output_ids: TokenIds, stop_ids: list[int]
+) -> FinishReason:
+    """SGLang reports an abort as HTTP 200, and a NaN as an ordinary stop."""
+    if matched == "NaN happened":
+        raise Fault("the model produced a NaN")
+    if reported in ("stop", "tool_calls"):
+        return "stop"
+    if reported == "length":  # 0.5.9 says so too when the stop token is the last one allowed
+        return "stop" if len(output_ids) and output_ids[-1] in stop_ids else "length"
+    raise Fault(f"the server ended the reply with finish reason {reported!r}")

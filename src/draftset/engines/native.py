@@ -1,0 +1,91 @@
+"""The native engine: we render and parse, and SGLang's /generate turns ids into ids."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from msgspec import Struct, structs
+
+from draftset.engines.connection import Connection
+from draftset.engines.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
+from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.records import Call, Reply, TokenIds, Tool
+
+ToolStyle: TypeAlias = Callable[[Tool], Tool]
+
+
+def _as_given(tool: Tool) -> Tool:
+    function = tool["function"]
+    return tool | {"function": function | {"description": function.get("description")}}
+
+
+def _as_pydantic_dumps(tool: Tool) -> Tool:
+    fields = {key: tool["function"].get(key) for key in ("description", "name", "parameters")}
+    return {"type": "function", "function": fields | {"strict": False}}
+
+
+# How SGLang 1.0 and 0.5 rewrite a tool before the template sees it. The prompt probe finds which
+# one a server uses, so that we train on the prompts that it builds when it serves.
+TOOL_STYLES: list[ToolStyle] = [_as_given, _as_pydantic_dumps]
+
+
+class _Meta(Struct):
+    finish_reason: dict[str, Any]
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    spec_verify_ct: int = 0
+
+
+class Generated(Struct):
+    """The part of a /generate response that matters here."""
+
+    meta_info: _Meta
+    output_ids: list[int] = []
+    text: str = ""
+
+
+def styled_prompt_ids(tokenizer: ChatTokenizer, call: Call, style: ToolStyle) -> TokenIds:
+    return tokenizer.prompt_ids(structs.replace(call, tools=[style(tool) for tool in call.tools]))
+
+
+class NativeEngine:
+    def __init__(
+        self, connection: Connection, tokenizer: ChatTokenizer, context: int, style: ToolStyle
+    ) -> None:
+        self._connection = connection
+        self._tokenizer = tokenizer
+        self._context = context
+        self._style = style
+
+    async def generate(self, call: Call) -> Reply:
+        try:
+            # In a thread: a long agent trace takes a tenth of a second to tokenize.
+            prompt_ids = await asyncio.to_thread(
+                styled_prompt_ids, self._tokenizer, call, self._style
+            )
+        except TemplateError as error:
+            return Reply.failed("template_error", str(error))
+        room = self._context - CONTEXT_MARGIN - len(prompt_ids)
+        if room < 1:
+            return too_long(len(prompt_ids), self._context)
+        try:
+            generated = await self._request(call, prompt_ids, room)
+        except Invalid as refusal:
+            return Reply.failed("error", str(refusal))
+        meta, output_ids = generated.meta_info, np.array(generated.output_ids, np.int32)
+        ending = meta.finish_reason
+        stop_ids = self._tokenizer.stop_ids
+        finish = finish_reason(ending.get("type"), ending.get("matched"), output_ids, stop_ids)
+        if (meta.prompt_tokens, meta.completion_tokens) != (len(prompt_ids), len(output_ids)):
+            raise Fault("the reply's token ids do not add up to its usage")
+        view = self._tokenizer.view(call, prompt_ids, output_ids)
+        return Reply(finish, prompt_ids, output_ids, view, verify_steps=meta.spec_verify_ct)
+
+    async def _request(self, call: Call, prompt_ids: TokenIds, room: int) -> Generated:
+        sampling = call.sampling | {
+            "max_new_tokens": min(call.max_tokens, room),
+            "stop_token_ids": self._tokenizer.stop_ids,
+        }
+        body = {"input_ids": prompt_ids.tolist(), "sampling_params": sampling}
+        return await self._connection.generate("/generate", body, Generated)

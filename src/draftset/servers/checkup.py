@@ -1,0 +1,56 @@
+"""What the probes expect of a server, and what they found."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+from draftset.families.family import Family
+from draftset.families.tokenizer import ChatTokenizer
+from draftset.recipe.sampling import Sampling
+from draftset.recipe.server import ServerSettings
+from draftset.servers.info import ServerInfo
+
+_TITLES = {
+    "health": "Health",
+    "model": "Model",
+    "reasoning": "Reasoning",
+    "tools": "Tool-call",
+    "token_ids": "Token id",
+    "prompt": "Prompt",
+}
+
+
+@dataclass(frozen=True)
+class Expected:
+    family: Family
+    sampling: Sampling  # with thinking on if anything will be generated that way
+    needs_tools: bool
+    model_names: list[str] = field(default_factory=list)  # any of these will do; none means any
+    tokenizer: ChatTokenizer | None = None
+    settings: ServerSettings = field(default_factory=ServerSettings)
+
+
+class Probe(BaseModel, frozen=True):
+    name: str
+    outcome: Literal["passed", "failed", "ignored", "inconclusive", "skipped"]
+    detail: str
+    fix: str = ""
+    curl: str = ""
+
+    def explain(self, url: str) -> str:
+        lines = [self.detail, self.fix, self.curl and f"See for yourself: {self.curl}"]
+        return "\n  ".join([f"{_TITLES[self.name]} probe failed on {url}", *filter(None, lines)])
+
+
+class Checkup(BaseModel, frozen=True):
+    url: str
+    probes: list[Probe]
+    info: ServerInfo = ServerInfo()
+    model: str = ""  # the name to ask for
+    engine: Literal["chat", "native"] | None = None
+    tool_style: int = 0  # in engines.native.TOOL_STYLES
+
+    @property
+    def failure(self) -> str:
+        return "\n".join(p.explain(self.url) for p in self.probes if p.outcome == "failed")

@@ -1,0 +1,131 @@
+"""What a server says of itself. All of it is optional, and none of it replaces a probe."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+
+from draftset.engines.connection import Connection
+from draftset.engines.engine import CONTEXT_MARGIN
+
+
+class ServerInfo(BaseModel, frozen=True):
+    """An allow-list: SGLang 0.5.9 returns its API key among the rest."""
+
+    version: str = ""
+    models: list[str] = []  # the names that it serves under, first the one to ask for
+    model_path: str = ""
+    context: int = 0  # prompt and reply together
+    slots: int = 0
+    # None where the server does not say; "" where it says that it has none.
+    reasoning_parser: str | None = None
+    tool_call_parser: str | None = None
+    speculative_algorithm: str = ""
+    workers: list[str] = []  # behind a router
+
+
+class Load(NamedTuple):
+    running: int
+    waiting: int
+    cache_use: float
+
+
+async def read_info(connection: Connection) -> ServerInfo:
+    info = await _own_info(connection)
+    workers = {} if info.version else await _workers_info(connection)
+    if not workers:
+        return info
+    slots = sum(worker.slots for worker in workers.values())
+    smallest = min(workers.values(), key=lambda worker: worker.context)
+    return smallest.model_copy(
+        update={"models": info.models or smallest.models, "slots": slots, "workers": list(workers)}
+    )
+
+
+async def read_load(connection: Connection, info: ServerInfo) -> Load | None:
+    if not info.workers:
+        return await _own_load(connection)
+    loads = await asyncio.gather(*(_own_load(connection.to(url)) for url in info.workers))
+    known = [load for load in loads if load]
+    if not known:
+        return None
+    running, waiting, cache_use = zip(*known, strict=True)
+    return Load(sum(running), sum(waiting), max(cache_use))
+
+
+async def _own_info(connection: Connection) -> ServerInfo:
+    listed = _dicts(_dict(await connection.ask("/v1/models")).get("data"))
+    said = _dict(await connection.ask("/server_info") or await connection.ask("/get_server_info"))
+    if said.get("router_manager"):
+        said = {}
+    limits = [model.get("max_model_len") for model in listed[:1]]
+    if said.get("max_req_input_len"):  # a small KV cache lowers it below the model's context
+        limits.append(said["max_req_input_len"] + CONTEXT_MARGIN)
+    context = min(filter(None, limits), default=0)
+    states = _dicts(said.get("internal_states"))
+    parsers = {k: said[k] or "" for k in ("reasoning_parser", "tool_call_parser") if k in said}
+    return ServerInfo(
+        version=str(said.get("version") or ""),
+        models=[str(model["id"]) for model in listed if model.get("id")],
+        model_path=str(said.get("model_path") or (listed[0].get("root") if listed else "") or ""),
+        context=context and context - _reserved_for_draft(said),
+        slots=sum(state.get("effective_max_running_requests_per_dp") or 0 for state in states),
+        speculative_algorithm=str(said.get("speculative_algorithm") or ""),
+        **parsers,
+    )
+
+
+def _reserved_for_draft(said: dict[str, Any]) -> int:
+    top_k, steps, tokens = (
+        int(said.get(f"speculative_{name}") or 0)
+        for name in ("eagle_topk", "num_steps", "num_draft_tokens")
+    )
+    return max(top_k * steps, tokens) if said.get("speculative_algorithm") else 0
+
+
+async def _workers_info(connection: Connection) -> dict[str, ServerInfo]:
+    listed = _dicts(_dict(await connection.ask("/workers")).get("workers"))
+    urls = [str(worker.get("url")).rstrip("/") for worker in listed]
+    # A remote router's 127.0.0.1 is not ours.
+    urls = [url for url in urls if _is_loopback(connection.url) or not _is_loopback(url)]
+    infos = await asyncio.gather(*(_own_info(connection.to(url)) for url in urls))
+    return {url: info for url, info in zip(urls, infos, strict=True) if info.version}
+
+
+async def _own_load(connection: Connection) -> Load | None:
+    with suppress(KeyError, TypeError, ValueError):
+        if ranks := _dicts(_dict(await connection.ask("/v1/loads")).get("loads")):
+            return Load(
+                sum(rank["num_running_reqs"] for rank in ranks),
+                sum(rank["num_waiting_reqs"] for rank in ranks),
+                max(rank["token_usage"] for rank in ranks),
+            )
+        metrics = str(await connection.ask("/metrics"))
+        running = _gauges(metrics, "sglang:num_running_reqs|vllm:num_requests_running")
+        waiting = _gauges(metrics, "sglang:num_queue_reqs|vllm:num_requests_waiting")
+        cache_use = _gauges(metrics, "sglang:token_usage|vllm:kv_cache_usage_perc")
+        if running and waiting:
+            return Load(int(sum(running)), int(sum(waiting)), max(cache_use, default=0))
+    return None
+
+
+def _gauges(metrics: str, names: str) -> list[float]:
+    return [
+        float(n) for n in re.findall(rf"^(?:{names})(?:\{{.*\}})? (\S+)", metrics, re.MULTILINE)
+    ]
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _dicts(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

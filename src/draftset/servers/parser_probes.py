@@ -1,0 +1,101 @@
+"""Does the server really parse reasoning and tool calls? Its flags only sharpen the message."""
+
+from msgspec import structs
+
+from draftset.engines.chat import Completion
+from draftset.families.family import Family
+from draftset.servers.asking import QUESTION, WEATHER_QUESTION, WEATHER_TOOL, Asker
+from draftset.servers.checkup import Expected, Probe
+from draftset.servers.info import ServerInfo
+
+_SAMPLES = 3  # one odd reply is the model's whim, not the server's fault
+_MAX_TOKENS = 1024
+
+
+async def probe_reasoning(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+    if not expected.sampling.thinking:
+        return Probe(name="reasoning", outcome="skipped", detail="thinking is off")
+    family = expected.family
+    call = structs.replace(expected.sampling.call(QUESTION, []), max_tokens=_room(info))
+    for _ in range(_SAMPLES):
+        completion = await asker.chat(call)
+        if not (symptom := _reasoning_symptom(family, completion)):
+            detail = f"{len(completion.view.reasoning):,} characters of reasoning, parsed"
+            return Probe(name="reasoning", outcome="passed", detail=detail)
+    cause, fix = _reasoning_cause(family, completion, info.reasoning_parser)
+    detail = f"{symptom}: {cause}."
+    return Probe(name="reasoning", outcome="failed", detail=detail, fix=fix, curl=asker.curl(call))
+
+
+def _reasoning_symptom(family: Family, completion: Completion) -> str:
+    view = completion.view
+    leaked = _first_in(view.content, family.think_markers)
+    if not view.reasoning:
+        return "reasoning_content is empty" + (
+            f', and the answer holds "{leaked}"' if leaked else ""
+        )
+    if leaked := leaked or _first_in(view.reasoning, family.think_markers):
+        return f'"{leaked}" is left in the parsed text'
+    if not view.content and completion.choices[0].finish_reason == "stop":
+        return "the whole reply is in reasoning_content"
+    return ""
+
+
+def _reasoning_cause(family: Family, completion: Completion, parser: str | None) -> tuple[str, str]:
+    restart = f"Restart it with:  --reasoning-parser {family.reasoning_parser}"
+    if parser == "":
+        return "the server has no reasoning parser", restart
+    if parser and parser != family.reasoning_parser:
+        return f"the server has the wrong reasoning parser, {parser}", restart
+    view = completion.view
+    if parser and not _first_in(view.reasoning + view.content, family.think_markers):
+        return (
+            f"the server has --reasoning-parser {parser}, so it is the model that does not reason",
+            "Check `model.family`, the weights, and the chat template that the server uses.",
+        )
+    # A parser that never finds its own end marker counts every token as reasoning.
+    usage = completion.usage
+    if usage and usage.reasoning_tokens == usage.completion_tokens > 0:
+        return "the server has the wrong reasoning parser", restart
+    return "the server is not parsing reasoning", restart
+
+
+async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+    if not expected.needs_tools:
+        return Probe(name="tools", outcome="skipped", detail="no dataset has tools")
+    family, parser = expected.family, info.tool_call_parser
+    call = expected.sampling.call(WEATHER_QUESTION, [WEATHER_TOOL])
+    call = structs.replace(call, max_tokens=_room(info))
+    leaked = ""
+    for _ in range(_SAMPLES):
+        completion = await asker.chat(call)
+        if completion.view.tool_calls:
+            detail = f"a call to {completion.view.tool_calls[0].name}, parsed"
+            return Probe(name="tools", outcome="passed", detail=detail)
+        if completion.choices[0].finish_reason != "length":
+            leaked = leaked or _first_in(completion.view.content, family.tool_markers)
+    if not leaked and not (parser == "" and family.tool_call_parser):
+        detail = f"the model declined to call the tool {_SAMPLES} times; the gates will watch"
+        return Probe(name="tools", outcome="inconclusive", detail=detail)
+    if parser == "":
+        cause = "the server has no tool-call parser"
+    elif parser and parser != family.tool_call_parser:
+        cause = f"the server has the wrong tool-call parser, {parser}"
+    else:
+        cause = "the server is not parsing tool calls"
+    holds = f', and the answer holds "{leaked}"' if leaked else ""
+    return Probe(
+        name="tools",
+        outcome="failed",
+        detail=f"tool_calls is empty{holds}: {cause}.",
+        fix=f"Restart it with:  --tool-call-parser {family.tool_call_parser}",
+        curl=asker.curl(call),
+    )
+
+
+def _room(info: ServerInfo) -> int:
+    return min(_MAX_TOKENS, info.context // 2 or _MAX_TOKENS)
+
+
+def _first_in(text: str, markers: list[str]) -> str:
+    return next((marker for marker in markers if marker in text), "")

@@ -1,0 +1,87 @@
+"""Proving a server with real requests, before it is sent any dataset prompt."""
+
+import re
+from pathlib import PurePosixPath
+
+from draftset.engines.connection import Connection
+from draftset.engines.engine import Fault
+from draftset.servers.asking import Asker, Refused
+from draftset.servers.checkup import Checkup, Expected, Probe
+from draftset.servers.health import trouble
+from draftset.servers.info import ServerInfo, read_info
+from draftset.servers.parser_probes import probe_reasoning, probe_tools
+from draftset.servers.token_probes import one_token_call, probe_prompt, probe_token_ids
+
+
+async def check_server(url: str, api_key: str, expected: Expected) -> Checkup:
+    async with Connection(url, api_key) as connection:
+        try:
+            if problem := await trouble(connection):
+                raise Fault(problem)
+            return await _check(connection, expected)
+        except Refused as refusal:
+            detail = f"The server refuses {'our API key' if api_key else 'us'} ({refusal})."
+            fix = "Put its key in an environment variable, and name that in `server.api_key_env`."
+        except Fault as fault:
+            detail = f"The server does not answer a chat request: {fault}"
+            fix = "Check the URL, and the server's log."
+        curl = Asker(connection, "", expected.settings.api_key_env).curl_to("/v1/models")
+    failed = Probe(name="health", outcome="failed", detail=detail, fix=fix, curl=curl)
+    return Checkup(url=url, probes=[failed])
+
+
+async def _check(connection: Connection, expected: Expected) -> Checkup:
+    info = await read_info(connection)
+    matching = [name for name in info.models if _is_expected(name, expected)]
+    model = next(iter(matching + info.models + expected.model_names), "default")
+    asker = Asker(connection, model, expected.settings.api_key_env)
+    completion = await asker.chat(one_token_call(expected))
+    token_ids, engine = await probe_token_ids(asker, expected, completion)
+    prompt, tool_style = await probe_prompt(asker, expected, completion, engine)
+    version = f"version {info.version}" if info.version else "it answers"
+    probes = [
+        Probe(name="health", outcome="passed", detail=version),
+        _probe_model(asker, expected, info),
+        await probe_reasoning(asker, expected, info),
+        await probe_tools(asker, expected, info),
+        token_ids,
+        prompt,
+    ]
+    return Checkup(
+        url=connection.url,
+        probes=[_unless_ignored(probe, expected) for probe in probes],
+        info=info,
+        model=model,
+        engine=engine,
+        tool_style=tool_style,
+    )
+
+
+def _probe_model(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+    served = list(dict.fromkeys(filter(None, [*info.models, info.model_path])))
+    if not served:
+        return Probe(name="model", outcome="inconclusive", detail="the server does not say")
+    if not expected.model_names or any(_is_expected(name, expected) for name in served):
+        return Probe(name="model", outcome="passed", detail=served[0])
+    wanted = expected.model_names[0]
+    return Probe(
+        name="model",
+        outcome="failed",
+        detail=f"The server has {', '.join(served)}, and the recipe asks for {wanted}.",
+        fix="If they are the same weights, give the server's name as `server.model_path`.",
+        curl=asker.curl_to("/v1/models"),
+    )
+
+
+def _is_expected(served: str, expected: Expected) -> bool:
+    """moonshotai/Kimi-K2.5 matches /shared/kimi-k2.5-int4, and Kimi-K2 does not."""
+    return any(_words(PurePosixPath(name).name) in _words(served) for name in expected.model_names)
+
+
+def _words(name: str) -> str:
+    return f" {' '.join(re.findall(r'[^-_/ ]+', name.lower()))} "
+
+
+def _unless_ignored(probe: Probe, expected: Expected) -> Probe:
+    is_ignored = probe.outcome == "failed" and probe.name in expected.settings.ignore_probes
+    return probe.model_copy(update={"outcome": "ignored"}) if is_ignored else probe
