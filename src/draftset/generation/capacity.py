@@ -1,0 +1,70 @@
+"""How many requests one server should have in flight: enough that no slot idles, and little more.
+
+A longer queue would cost nothing at first, but it ties work to one server, ages requests towards
+their timeout, and crowds out other users.
+"""
+
+import math
+import time
+
+from draftset.servers.info import Load
+
+_FIRST_GUESS = 256  # for a server that reports nothing
+_MOST_AT_FIRST = 512  # SGLang reports thousands where its KV cache holds far fewer long replies
+_MOST = 4096
+_CALM_SECONDS = 5
+
+
+class Capacity:
+    def __init__(self, reported: int) -> None:
+        self.slots = min(reported, _MOST_AT_FIRST) or _FIRST_GUESS
+        self.pace = 0.0  # seconds per token, smoothed
+        self.typical_seconds = 0.0
+        self._most = reported or _MOST
+        self._typical_tokens = 0.0
+        self._best_pace = math.inf
+        self._sees_load = False
+        self._long_queues = 0
+        self._refused_at = -math.inf
+
+    @property
+    def headroom(self) -> int:
+        """Requests that wait on the server, so that a freed slot is refilled without us."""
+        return max(2, self.slots // 16) if self._is_calm else 0
+
+    def saw_load(self, load: Load, in_flight: int) -> None:
+        self._sees_load = True
+        is_long = load.waiting > 2 * self.headroom and load.running > 0
+        # A burst of prefills also makes a queue, so it has to last.
+        self._long_queues = self._long_queues + 1 if is_long else 0
+        if self._long_queues >= 3 or (load.waiting and load.cache_use > 0.95):
+            self.slots = max(1, min(self.slots, max(load.running, self.slots // 2)))
+        elif not load.waiting and load.cache_use < 0.9:
+            self._grow(in_flight, by=self.slots // 2 + 1)
+        elif self._is_calm:
+            self.slots = max(self.slots, min(load.running, in_flight, self._most))
+
+    def saw_reply(self, seconds: float, tokens: int, in_flight: int) -> None:
+        weight = 0.05 if self.pace else 1.0
+        self.typical_seconds += weight * (seconds - self.typical_seconds)
+        self._typical_tokens += weight * (tokens - self._typical_tokens)
+        self.pace = self.typical_seconds / self._typical_tokens
+        self._best_pace = min(self._best_pace, self.pace)
+        # With no load to read, a queue shows only as replies getting slower.
+        if not self._sees_load and self.pace < 1.5 * self._best_pace:
+            self._grow(in_flight, by=1)
+
+    def saw_refusal(self, in_flight: int) -> None:
+        """At most one halving a second, so that a short burst of refusals leaves something."""
+        floor = self.slots // 2 if time.monotonic() - self._refused_at > 1 else self.slots
+        if floor < self.slots:
+            self._refused_at = time.monotonic()
+        self.slots = max(1, min(self.slots, max(in_flight - 1, floor)))
+
+    @property
+    def _is_calm(self) -> bool:
+        return time.monotonic() - self._refused_at > _CALM_SECONDS
+
+    def _grow(self, in_flight: int, by: int) -> None:
+        if self._is_calm and in_flight >= self.slots:
+            self.slots = min(self._most, self.slots + by)

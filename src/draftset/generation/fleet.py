@@ -1,0 +1,125 @@
+"""Seats on the servers: who gets the next one, and where."""
+
+import asyncio
+from bisect import insort
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from draftset.generation.server import Server
+
+# A call that is in flight at this many crashes is blamed for them. From the second, fewer and
+# fewer suspects share a server, until the last crash leaves no doubt.
+CRASHES_TO_BLAME = 4
+
+_UNDER_WAY = -1.0  # a conversation that has begun goes before any new one
+
+
+class _Waiter(NamedTuple):
+    priority: float
+    seat: "Seat"
+    seated: asyncio.Future[None]
+
+
+class Fleet:
+    def __init__(self, servers: Sequence[Server], backlog: Callable[[], int]) -> None:
+        """`backlog` counts the conversations that have not begun."""
+        self.servers = servers
+        self.ceiling: int | None = None
+        self._backlog = backlog
+        self._waiters: list[_Waiter] = []
+        self._is_scheduled = False
+        for server in servers:
+            server.on_change = self.reconsider
+
+    @property
+    def present(self) -> list[Server]:
+        return [server for server in self.servers if server.engine is not None]
+
+    def limit(self, server: Server) -> int:
+        capacity = server.capacity
+        # Near the end, a request queued on one server could have run on another.
+        has_plenty = len(self.servers) == 1 or self._backlog() > 4 * capacity.slots * len(
+            self.servers
+        )
+        limit = capacity.slots + (capacity.headroom if has_plenty else 0)
+        return limit if self.ceiling is None else min(limit, self.ceiling)
+
+    async def wait_for(self, seat: "Seat", priority: float) -> None:
+        waiter = _Waiter(priority, seat, asyncio.get_running_loop().create_future())
+        insort(self._waiters, waiter, key=lambda each: each.priority)
+        self.reconsider()
+        await waiter.seated
+
+    def reconsider(self) -> None:
+        if self._waiters and not self._is_scheduled:
+            self._is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._seat_one)
+
+    def _seat_one(self) -> None:
+        """One at a time, so that a dataset that was just served can queue again in its place."""
+        self._is_scheduled = False
+        room = {server: self.limit(server) - server.seated for server in self.present}
+        free = [server for server in room if room[server] > 0]
+        free.sort(key=lambda server: -room[server] / server.capacity.slots)
+        for position, (_, seat, seated) in enumerate(self._waiters if free else ()):
+            if not seated.done():
+                server = next((server for server in free if self._suits(seat, server)), None)
+                if server is None:
+                    continue
+                seat.sit(server)
+                seated.set_result(None)
+            del self._waiters[position]
+            self.reconsider()
+            return
+
+    def _suits(self, seat: "Seat", server: Server) -> bool:
+        if seat.home and seat.home.engine is not None:
+            return server is seat.home
+        if seat.crashes >= 2:
+            company = 1 if seat.crashes == CRASHES_TO_BLAME - 1 else server.capacity.slots // 16 + 1
+            return server.suspects[seat.crashes] < company
+        return not self._would_finish_last(server)
+
+    def _would_finish_last(self, server: Server) -> bool:
+        """Whether much faster servers would be through all that is left before this one replies."""
+        pace = server.capacity.pace
+        faster = [other for other in self.present if 0 < other.capacity.pace < pace / 2]
+        rate = sum(self.limit(other) / other.capacity.pace for other in faster)
+        if not rate:
+            return False
+        return self._backlog() / rate + 1.5 * max(other.capacity.pace for other in faster) < pace
+
+
+class Seat:
+    """A conversation's place on a server. It is kept from turn to turn, for the prefix cache."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.server: Server | None = None
+        self.home: Server | None = None  # where its earlier turns are cached
+        self.crashes = 0
+        self._fleet = fleet
+
+    async def take(self, priority: float = _UNDER_WAY) -> Server:
+        while True:
+            server = self.server
+            if server and server.engine is not None and server.seated <= self._fleet.limit(server):
+                return server
+            self.leave()
+            await self._fleet.wait_for(self, priority)
+
+    def sit(self, server: Server) -> None:
+        self.server = server
+        server.seated += 1
+        server.suspects[self.crashes] += 1
+
+    def leave(self) -> None:
+        if self.server:
+            self.server.seated -= 1
+            self.server.suspects[self.crashes] -= 1
+            self.server = None
+            self._fleet.reconsider()
+
+    def count_crashes(self, crashes: int) -> None:
+        if crashes != self.crashes:
+            self.leave()
+            self.crashes = crashes

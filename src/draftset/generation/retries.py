@@ -1,0 +1,55 @@
+"""Getting one call answered, whatever the servers do meanwhile."""
+
+import asyncio
+import logging
+import random
+
+from draftset.engines.engine import Busy, Fault
+from draftset.generation.fleet import CRASHES_TO_BLAME, Seat
+from draftset.records import Call, Reply
+
+logger = logging.getLogger(__name__)
+
+_TRIES = 6
+_REFUSALS_PER_TRY = 8
+
+
+async def answer(call: Call, seat: Seat) -> Reply:
+    """A try is spent only when the server is shown to work, so an outage spends none."""
+    tries = refusals = 0
+    seat.count_crashes(0)
+    while True:
+        server = await seat.take()
+        try:
+            reply = await server.request(call)
+        except Fault as error:
+            fault, seat.home = error, None
+        else:
+            seat.home = server
+            return reply
+        if isinstance(fault, Busy):
+            server.capacity.saw_refusal(server.seated)
+            refusals += 1
+            if refusals % _REFUSALS_PER_TRY:
+                await _pause(seat, refusals)
+                continue
+        if await server.works():
+            tries += 1
+            if tries == _TRIES:
+                logger.warning(
+                    "Giving up on a call to %s after %d tries: %s", server.name, tries, fault
+                )
+                return Reply.failed("error", str(fault))
+            await _pause(seat, tries)
+        elif not isinstance(fault, Busy):
+            seat.count_crashes(seat.crashes + 1)
+            if seat.crashes == CRASHES_TO_BLAME:
+                problem = f"the server went down {seat.crashes} times while answering this prompt"
+                logger.warning("Giving up on a call: %s.", problem)
+                return Reply.failed("crash", problem)
+
+
+async def _pause(seat: Seat, failures: int) -> None:
+    """Another conversation has the seat meanwhile."""
+    seat.leave()
+    await asyncio.sleep(random.uniform(0.5, 1) * min(5, 0.1 * 2 ** min(failures, 6)))

@@ -1,0 +1,72 @@
+"""One member of the fleet: an engine, its room, and whether it can be trusted right now."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from draftset.engines.engine import Engine, Fault
+from draftset.generation.capacity import Capacity
+from draftset.records import Call, Reply
+
+
+class Server:
+    """As it stands, this serves the embedded engine, which is never away."""
+
+    def __init__(self, name: str, request_timeout: float | None) -> None:
+        self.name = name
+        self.engine: Engine | None = None  # None while it is away
+        self.capacity = Capacity(0)
+        self.context = 0
+        self.seated = 0
+        self.suspects: Counter[int] = Counter()  # seated calls, by the crashes that they saw
+        self.absence = ""  # why it is away
+        self.failed_probe = False
+        self.last_reply = time.monotonic()
+        self.on_change: Callable[[], None] = lambda: None
+        self._request_timeout = request_timeout
+        self._deadlines: set[asyncio.Timeout] = set()
+
+    def admit(self, engine: Engine, slots: int, context: int) -> None:
+        self.engine, self.capacity, self.context = engine, Capacity(slots), context
+        self.absence, self.failed_probe = "", False
+        self.last_reply = time.monotonic()
+        self.on_change()
+
+    async def request(self, call: Call) -> Reply:
+        if self.engine is None:
+            raise Fault(f"{self.name} is away")
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout(call)) as deadline:
+                self._deadlines.add(deadline)
+                reply = await self.engine.generate(call)
+        except TimeoutError:
+            raise Fault(f"no reply after {time.monotonic() - started:.0f} s") from None
+        finally:
+            self._deadlines.discard(deadline)
+        if tokens := len(reply.output_ids):
+            self.last_reply = time.monotonic()
+            self.capacity.saw_reply(self.last_reply - started, tokens, self.seated)
+        return reply
+
+    def give_up_requests(self) -> None:
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
+    async def works(self) -> bool:
+        """After a failed request: was it the request's fault, rather than the server's?"""
+        return True
+
+    async def probe_again(self) -> None:
+        pass
+
+    def distrust(self, why: str) -> None:
+        """Send it nothing more until it passes the probes again."""
+
+    async def watch(self) -> None:
+        """Runs for as long as the fleet does."""
+
+    def _timeout(self, call: Call) -> float | None:
+        return self._request_timeout or 300 + call.max_tokens / 2
