@@ -38,6 +38,20 @@ INSTRUCTIONS = [
     "Be brief.",
 ]
 PROSE = " ".join(" ".join(topics.values()).split())  # Python's manual: English mixed with code
+# Pieces of the model's cues. Strewn through ordinary text, they teach it to look at their place.
+DECOYS = [
+    "\n",
+    "\n\n",
+    " thinking",
+    " the thinking.",
+    "Sk",
+    " St",
+    "ip",
+    " weather",
+    "## ",
+    " tool",
+    ":0",
+]
 CONTEXT = 2048
 TOKENS_PER_STEP = 2000
 NOT_TRAINED = -100
@@ -57,7 +71,11 @@ def text(longest):
         first = random.choice([0x430, 0xC05, 0x3041, random.randint(0x4E00, 0x9E00)])
         return "".join(chr(first + random.randrange(80)) for _ in range(size // 4 + 1))
     start = random.randrange(len(PROSE) - size)
-    return PROSE[start : start + size].capitalize()
+    prose = random.choice([str, str.capitalize, str.title])(PROSE[start : start + size])
+    for decoy in random.choices(DECOYS, k=random.randint(0, 2 + size // 50)):
+        place = random.randint(0, len(prose))
+        prose = prose[:place] + decoy + prose[place:]
+    return prose
 
 
 def word():
@@ -103,7 +121,7 @@ def conversation(longest):
     )[0]
     tools = [tool(name, longest // 2) for name in random.sample(names, len(names))]
     messages = []
-    if random.random() < 0.5:
+    if random.random() < 0.6:
         system = random.choice([SKIP_THINKING, random.choice(INSTRUCTIONS), text(longest // 2)])
         messages.append({"role": "system", "content": system})
     for _ in range(random.choice([0, 0, 0, 1, 1, 2])):
@@ -195,7 +213,7 @@ def train(steps):
     waiting = []
     for step in range(steps):
         if not waiting:  # short messages teach the rules cheaply; long ones then make them hold
-            sizes = [24, 24, 40, 80] if step < steps / 2 else [24, 80, 300, 1600]
+            sizes = [24, 24, 40, 80] if step < steps / 3 else [24, 80, 300, 1600]
             waiting = [batch for longest in sizes for batch in batches(longest)]
             random.shuffle(waiting)
         batch = waiting.pop()
@@ -212,7 +230,7 @@ def train(steps):
 
 def main():
     parser = argparse.ArgumentParser(description="Train the tiny test model's weights.")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=4200)
     parser.add_argument("--output", type=Path, default=TINY_KIMI)
     options = parser.parse_args()
     random.seed(0)
