@@ -155,6 +155,10 @@ def test_a_table_row_that_does_not_fit_its_header_is_skipped():
     assert outcomes(write("a.csv", text)) == expected
 
 
+def test_a_row_over_the_column_limit_is_skipped():
+    assert outcomes(write("a.csv", "id,prompt\n1,a\n" + "x," * 1000)) == ["a", (3, "too_large")]
+
+
 def test_a_cell_keeps_its_indentation():
     assert outcomes(write("a.csv", 'id,prompt,note\n1,  return x,"a, ""b"""')) == ["  return x"]
 

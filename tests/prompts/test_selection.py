@@ -169,6 +169,12 @@ def test_near_copies_of_an_evaluation_prompt_are_skipped(output, evaluation, pro
     assert not is_copy or b"eval.jsonl:1" in output.read(selection.skip_file)
 
 
+def test_a_copy_is_found_anywhere_in_a_long_message(output):
+    recipe = {"decontaminate": write("eval.jsonl", [SUM])}
+    selection = one(output, ["filler " * 28_565 + SUM + " filler" * 1000], recipe=recipe)
+    assert selection.skipped == {"contaminated": 1}
+
+
 def test_an_evaluations_boilerplate_is_not_contamination(output):
     rows = [{"prompt": f"Add {n} and {n}.{SUFFIX}"} for n in range(20)]
     recipe = {"decontaminate": write("eval.jsonl", rows)}

@@ -1,6 +1,7 @@
 """The rows of a Parquet or Arrow file, a few at a time."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 from draftset.prompts.files import Rows, SourceFile
 from draftset.prompts.skips import Skip, bad_text
 
-_BATCH_ROWS = 256
+_BATCH_ROWS = 32  # few, because a value that repeats is far larger decoded than the file says
 _BATCH_BYTES = 8 << 20
 
 
@@ -37,10 +38,10 @@ def _parquet_batches(table: Any) -> Iterator[Any]:
 
 def _rows(batches: Iterable[Any]) -> Iterator[Any]:
     for batch in batches:
-        try:
-            rows = batch.to_pylist(maps_as_pydicts="strict")
-        except (ValueError, OverflowError, KeyError):
-            rows = [_row(batch.slice(index, 1)) for index in range(len(batch))]
+        rows: Iterable[Any] = (_row(batch.slice(index, 1)) for index in range(len(batch)))
+        if batch.nbytes <= _BATCH_BYTES:
+            with suppress(ValueError, OverflowError, KeyError):  # then one by one finds the row
+                rows = batch.to_pylist(maps_as_pydicts="strict")
         yield from rows
 
 

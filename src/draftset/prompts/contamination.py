@@ -6,7 +6,7 @@ Letter case, spacing, punctuation and any text around the copy make no differenc
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -18,6 +18,8 @@ from draftset.records import Conversation
 _RUN = 5
 _FEWEST_RUNS = 4  # a shorter prompt is too ordinary to count unless it is the whole message
 _MOST_SHARERS = 10  # a run in more evaluation prompts is their boilerplate
+_PIECE = 200_000  # characters of a message that are split into words at a time
+_OVERLAP = 200
 # Scripts that put no space between words count each character as one.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
@@ -32,10 +34,10 @@ class EvaluationPrompts:
                 self._whole.setdefault(tuple(_words(prompt)), place)
         self._whole.pop((), None)
         self._places = list(self._whole.values())
-        sharers = defaultdict(list)
+        sharers: dict[int, tuple[int, ...]] = {}
         for index, words in enumerate(self._whole):
             for run in set(_runs(words)):
-                sharers[run].append(index)
+                sharers[run] = (*sharers.get(run, ())[:_MOST_SHARERS], index)
         self._sharers = {run: of for run, of in sharers.items() if len(of) <= _MOST_SHARERS}
         self._sizes = Counter(chain.from_iterable(self._sharers.values()))
 
@@ -48,10 +50,12 @@ class EvaluationPrompts:
         return None
 
     def _match(self, text: str) -> str | None:
-        words = tuple(_words(text))
-        if words in self._whole:
-            return self._whole[words]
-        shared = self._sharers.keys() & _runs(words)
+        shared: set[int] = set()
+        for start in range(0, len(text), _PIECE):
+            words = tuple(_words(text[start : start + _PIECE + _OVERLAP]))
+            if len(text) <= _PIECE and words in self._whole:
+                return self._whole[words]
+            shared |= self._sharers.keys() & _runs(words)
         hits = Counter(index for run in shared for index in self._sharers[run]) if shared else {}
         copied = [i for i, n in hits.items() if n >= max(self._sizes[i] / 2, _FEWEST_RUNS)]
         return self._places[min(copied)] if copied else None
@@ -75,5 +79,6 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def _runs(words: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    return zip(*(words[start:] for start in range(_RUN)), strict=False)
+def _runs(words: tuple[str, ...]) -> Iterator[int]:
+    """As hashes, which are smaller and faster. They never leave this process."""
+    return map(hash, zip(*[words[start:] for start in range(_RUN)], strict=False))

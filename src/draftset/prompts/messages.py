@@ -57,10 +57,12 @@ def _read(entry: Any) -> list[Message]:
     if speaker is None:
         entry = {str(key).strip().lower(): value for key, value in entry.items()}
         speaker = entry.get("role") or entry.get("from")
+    if speaker is None:
+        raise Skip("unknown_role", f"a message has no `role` or `from`: {quoted(entry)}")
     role = _ROLES.get(str(speaker).strip().lower().replace("-", "_"))
     if role is None:
         raise Skip("unknown_role", f"{quoted(speaker)} is not system, user, assistant or tool")
-    content = next((entry[key] for key in _TEXT_KEYS if entry.get(key) not in (None, "")), "")
+    content = _content(entry)
     if role == "call":
         return [_assistant("", "", tools.calls(content or entry))]
     if role == "tool":
@@ -72,6 +74,13 @@ def _read(entry: Any) -> list[Message]:
         return [_read_answer(entry, text, parts)]
     results = parts.get("results", [])
     return results if results and not text else [*results, {"role": role, "content": text}]
+
+
+def _content(entry: dict[str, Any]) -> Any:
+    for key in _TEXT_KEYS:
+        if (content := entry.get(key)) not in (None, ""):
+            return content
+    return ""
 
 
 def _read_answer(entry: dict[str, Any], text: str, parts: _Parts) -> Message:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+_MAX_PATTERN = 2000  # compiling is slow, here and on the server
 _TYPES = {
     spelling: name
     for name, spellings in {
@@ -138,9 +139,11 @@ def _step(value: Any) -> int | float | None:
 
 
 def _pattern(value: Any) -> str | None:
+    if not isinstance(value, str) or len(value) > _MAX_PATTERN:
+        return None
     try:
-        return str(re.compile(value).pattern)
-    except (re.error, TypeError, ValueError, OverflowError, RecursionError):
+        return re.compile(value).pattern
+    except (re.error, ValueError, OverflowError, RecursionError):
         return None
 
 

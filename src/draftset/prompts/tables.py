@@ -14,6 +14,7 @@ _Record: TypeAlias = tuple[int, list[str] | Skip]
 
 _SEPARATORS = (",", ";", "\t", "|", ", ", "; ")  # people type a space after them
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold
+_MAX_COLUMNS = 1000
 _HEAD = 30  # the header is looked for in this many rows
 
 
@@ -118,7 +119,9 @@ def _records(text: IO[str], separator: str) -> Iterator[_Record]:
         elif '"' in line or len(separator) > 1:
             cells = _quoted_cells(number, line, lines, separator)
         else:
-            cells = line.removesuffix("\n").split(separator)
+            cells = line.removesuffix("\n").split(separator, _MAX_COLUMNS)
+        if isinstance(cells, list) and len(cells) > _MAX_COLUMNS:
+            cells = Skip("too_large", f"the row is over the limit of {_MAX_COLUMNS:,} columns")
         if isinstance(cells, Skip) or any(map(str.strip, cells)):
             yield number, cells
 

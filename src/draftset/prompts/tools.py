@@ -26,7 +26,8 @@ def calls(value: Any) -> list[dict[str, Any]]:
     try:
         return [_call(entry) for entry in _entries(value)]
     except ValueError:
-        raise Skip("bad_tool_call", f"a recorded call is not JSON: {quoted(value)}") from None
+        written = value[0] if isinstance(value, list) and len(value) == 1 else value
+        raise Skip("bad_tool_call", f"a recorded call is not JSON: {quoted(written)}") from None
 
 
 def _entries(value: Any) -> list[Any]:
