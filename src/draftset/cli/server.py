@@ -1,5 +1,6 @@
 """`draftset server`: a recipe's server, outside a run."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,14 +17,11 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Start, stop and inspect a recipe's server.", no_args_is_help=True)
 
 RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe's YAML file.")]
-HEALTH_TIMEOUT = 25  # SGLang takes 20 s to admit that its scheduler is silent
 
 
 @app.command()
 def up(recipe: RecipePath) -> None:
     """Start the server and keep it: runs use it and leave it running."""
-    import asyncio
-
     from draftset.servers.health import wait_until_healthy
 
     job = _load(recipe)
@@ -48,12 +46,12 @@ def status(recipe: RecipePath) -> None:
     """Say whether each server runs and is healthy. Exits 1 unless all are."""
     job = _load(recipe)
     server = job.recipe.server
-    healthy = [_report_health(url, url) for url in server.urls]
+    healthy = [_report_health(url, url, job.api_key) for url in server.urls]
     if server.launches or not server.urls:
         with _launcher(job) as launcher:
             print(launcher.status(), flush=True)
             url = launcher.standing_url()
-            healthy.append(url is not None and _report_health(url, "It"))
+            healthy.append(url is not None and _report_health("It", url, job.api_key))
     raise typer.Exit(0 if all(healthy) else DraftsetError.exit_status)
 
 
@@ -101,15 +99,19 @@ def _launcher(job: "Job") -> Iterator["Launcher"]:
         yield launcher
 
 
-def _report_health(url: str, subject: str) -> bool:
-    import urllib.request
-    from http.client import HTTPException
+def _report_health(subject: str, url: str, api_key: str) -> bool:
+    problem = asyncio.run(_trouble(url, api_key))
+    print(f"{subject} is not healthy: {problem}." if problem else f"{subject} is healthy.")
+    return not problem
 
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        direct.open(f"{url}/health", timeout=HEALTH_TIMEOUT).close()
-    except (OSError, HTTPException) as error:
-        print(f"{subject} is not healthy: {getattr(error, 'reason', error)}")
-        return False
-    print(f"{subject} is healthy.")
-    return True
+
+async def _trouble(url: str, api_key: str) -> str:
+    from draftset.engines.connection import Connection
+    from draftset.engines.engine import Fault
+    from draftset.servers.health import trouble
+
+    async with Connection(url, api_key) as connection:
+        try:
+            return await trouble(connection)
+        except Fault as fault:
+            return f"it cannot be reached ({fault})"
