@@ -55,7 +55,9 @@ class EvaluationPrompts:
             words = tuple(_words(text[start : start + _PIECE + _OVERLAP]))
             if len(text) <= _PIECE and words in self._whole:
                 return self._whole[words]
-            shared |= self._sharers.keys() & _runs(words)
+            # A copy shares runs in a row, so every third run is enough to clear most text.
+            if not self._sharers.keys().isdisjoint(_runs(words, step=3)):
+                shared |= self._sharers.keys() & _runs(words)
         hits = Counter(index for run in shared for index in self._sharers[run]) if shared else {}
         copied = [i for i, n in hits.items() if n >= max(self._sizes[i] / 2, _FEWEST_RUNS)]
         return self._places[min(copied)] if copied else None
@@ -79,6 +81,6 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def _runs(words: tuple[str, ...]) -> Iterator[int]:
+def _runs(words: tuple[str, ...], step: int = 1) -> Iterator[int]:
     """As hashes, which are smaller and faster. They never leave this process."""
-    return map(hash, zip(*[words[start:] for start in range(_RUN)], strict=False))
+    return map(hash, zip(*[words[start::step] for start in range(_RUN)], strict=False))
