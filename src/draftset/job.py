@@ -1,7 +1,9 @@
 """A recipe made ready to run: its tokenizer loaded, its family known, its secrets at hand."""
 
+import copy
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +13,20 @@ from draftset.gates.verdict import Rules
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.walk import Lookup
 from draftset.prompts.selection import Selection
-from draftset.recipe.model import SamplingSettings
+from draftset.recipe.model import ModelSettings, SamplingSettings
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.sampling import Sampling
 from draftset.storage import Folder
 from draftset.store.keys import Keys
 from draftset.store.store import Store
+
+
+@dataclass(frozen=True, repr=False)
+class Secrets:
+    """From blocks. Without them, the environment has the keys."""
+
+    api_key: str = ""
+    storage_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Job:
@@ -25,9 +35,8 @@ class Job:
     def __init__(
         self,
         recipe: Recipe,
+        secrets: Secrets | None = None,
         *,
-        api_key: str = "",
-        storage_options: Mapping[str, Any] | None = None,
         command: str = "draftset run RECIPE",
         pilot: int = 0,
         imported: bool = False,
@@ -37,15 +46,13 @@ class Job:
         self.command = command
         self.pilot = pilot
         self.imported = imported
-        self.output = output_of(recipe, storage_options)
-        self._api_key = api_key
+        self.output = output_of(recipe, secrets or Secrets())
+        self._api_key = secrets.api_key if secrets else ""
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
         close = self.family.think_close
         self.rules = Rules(self.family, self.tokenizer.single_id(close) if close else None)
-        self.samplings = {
-            name: self._sampling(recipe.sampling_of(name)) for name in recipe.datasets
-        }
+        self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
 
     def __getstate__(self) -> dict[str, Any]:
         """What travels to a Dask worker."""
@@ -54,8 +61,7 @@ class Job:
 
     @cached_property
     def tokenizer(self) -> ChatTokenizer:
-        model = self.recipe.model
-        return ChatTokenizer(model.tokenizer or model.id, model.family, model.trust_remote_code)
+        return tokenizer_of(self.recipe.model)
 
     @cached_property
     def store(self) -> Store:
@@ -64,6 +70,12 @@ class Job:
     @property
     def api_key(self) -> str:
         return self._api_key or api_key_in(self.recipe.server.api_key_env)
+
+    def at(self, output: Folder) -> "Job":
+        """The same job on another output."""
+        moved = copy.copy(self)
+        moved.output, moved._api_key = output, self._api_key
+        return moved
 
     def ledger(self, selection: Selection) -> Ledger:
         """Of the store as it is now."""
@@ -79,7 +91,7 @@ class Job:
         settings = self.recipe.datasets[name]
         return Ledger(selection, settings, sampling, gates, lookup, self.output, self.pilot)
 
-    def _sampling(self, settings: SamplingSettings) -> Sampling:
+    def sampling(self, settings: SamplingSettings) -> Sampling:
         sampling = Sampling.resolve(settings, self.family)
         question = [{"role": "user", "content": "Hello"}]
         try:
@@ -101,9 +113,13 @@ class Job:
         return sampling
 
 
-def output_of(recipe: Recipe, storage_options: Mapping[str, Any] | None = None) -> Folder:
+def tokenizer_of(model: ModelSettings) -> ChatTokenizer:
+    return ChatTokenizer(model.tokenizer or model.id, model.family, model.trust_remote_code)
+
+
+def output_of(recipe: Recipe, secrets: Secrets) -> Folder:
     endpoint = {"endpoint_url": recipe.output.endpoint_url} if recipe.output.endpoint_url else {}
-    return Folder(recipe.output.path, {**(storage_options or {}), **endpoint})
+    return Folder(recipe.output.path, {**secrets.storage_options, **endpoint})
 
 
 def api_key_in(variable: str) -> str:

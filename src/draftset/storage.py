@@ -6,17 +6,24 @@ Writes are atomic, and a failure is never mistaken for a missing file.
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from draftset.errors import InputError, TransientError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_READS_AHEAD = 8
 
 
 class Folder:
@@ -97,6 +104,18 @@ class Folder:
                     yield Path(scratch, "draft")
                     self._fs.put_file(f"{scratch}/draft", self.path(name))
 
+    @contextmanager
+    def filling(self, name: str, scratch: "Folder") -> Iterator["Folder"]:
+        """A new folder to fill. On a disk it appears whole; S3 cannot rename, so there the caller
+        writes last the file that readers look for."""
+        if not self.is_local:
+            yield self / name
+            return
+        yield scratch / name
+        with self._errors("write", name):
+            Path(self.url).mkdir(parents=True, exist_ok=True)
+            shutil.move(scratch.path(name), self.path(name))
+
     def create(self, name: str, data: bytes) -> bool:
         """Write a file only if there is none. Of several callers at once, exactly one wins."""
         with self._errors("write", name):
@@ -156,6 +175,20 @@ class Folder:
             raise TransientError(
                 f"{failed}: {error}\n  Stored replies are safe. Run again once storage is back."
             ) from error
+
+
+def read_ahead(folder: Folder, read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, with enough reads from the folder under way to hide S3's latency, and no more."""
+    if folder.is_local:
+        yield from map(read, items)
+        return
+    with ThreadPoolExecutor(_READS_AHEAD) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(read, item))
+            if len(pending) == _READS_AHEAD:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def _flush_to_disk(path: Path) -> None:

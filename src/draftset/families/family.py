@@ -17,6 +17,8 @@ class Family(Settings):
     """The marker that begins reasoning, in the prompt or the reply."""
     think_close: str = ""
     """The marker that ends reasoning. Empty for a model that does not reason."""
+    thought_format: str = "{open}{reasoning}{close}"
+    """How the model spaces its reasoning, for rebuilding imported replies."""
     thinking_switch: str = ""
     """The chat template option that turns thinking on and off. Empty if it is always on."""
     reasoning_parser: str = ""
@@ -49,6 +51,14 @@ class Family(Settings):
     @property
     def think_markers(self) -> list[str]:
         return [marker for marker in (self.think_open, self.think_close) if marker]
+
+    @property
+    def before_thought(self) -> str:
+        return self.thought_format.partition("{reasoning}")[0].replace("{open}", self.think_open)
+
+    @property
+    def after_thought(self) -> str:
+        return self.thought_format.partition("{reasoning}")[2].replace("{close}", self.think_close)
 
     @field_validator("tool_call_pattern", "argument_pattern")
     @classmethod

@@ -50,7 +50,7 @@ def _tool_call(family: Family, match: re.Match[str], tools: list[Tool]) -> ToolC
     name, arguments = match["name"].strip(), match["arguments"].strip()
     if not family.argument_pattern:
         return ToolCall(name, arguments)
-    declared = next((t["function"] for t in tools if t["function"]["name"] == name), {})
+    declared: Tool = next((t["function"] for t in tools if t["function"]["name"] == name), {})
     properties = (declared.get("parameters") or {}).get("properties", {})
     values = {
         found["key"].strip(): _typed(found["value"], properties.get(found["key"].strip()))

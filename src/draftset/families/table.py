@@ -17,6 +17,7 @@ class _Row(NamedTuple):
 
 
 _THINKS: dict[str, Any] = {"think_open": "<think>", "think_close": "</think>"}
+_SPACED = "{open}\n{reasoning}\n{close}\n\n"
 _KIMI: dict[str, Any] = {
     "tool_call_parser": "kimi_k2",
     "stop_tokens": ["<|im_end|>"],
@@ -39,6 +40,12 @@ _QWEN: dict[str, Any] = {
     "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"]+)"\s*,'
     r'\s*"arguments"\s*:(?P<arguments>.*?)\}\s*</tool_call>',
     "instant_sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20},
+}
+_QWEN_XML: dict[str, Any] = _QWEN | {
+    "tool_call_parser": "qwen3_coder",
+    "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^>\n]+)>"
+    r"(?P<arguments>.*?)</function>\s*</tool_call>",
+    "argument_pattern": r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
 }
 _DEEPSEEK: dict[str, Any] = _THINKS | {
     "stop_tokens": ["<｜end▁of▁sentence｜>"],
@@ -93,6 +100,7 @@ _ROWS = [
         Family(
             name="qwen3_5",
             thinking_switch="enable_thinking",
+            thought_format=_SPACED,
             reasoning_parser="qwen3",
             thinking_sampling={
                 "temperature": 1.0,
@@ -100,14 +108,7 @@ _ROWS = [
                 "top_k": 20,
                 "presence_penalty": 1.5,
             },
-            **_THINKS
-            | _QWEN
-            | {
-                "tool_call_parser": "qwen3_coder",
-                "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^>\n]+)>"
-                r"(?P<arguments>.*?)</function>\s*</tool_call>",
-                "argument_pattern": r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
-            },
+            **_THINKS | _QWEN_XML,
         ),
         ("<|im_start|>", "<function=", "<think>"),
         r"qwen3\.[5-9]",
@@ -116,6 +117,7 @@ _ROWS = [
         Family(
             name="qwen3",
             thinking_switch="enable_thinking",
+            thought_format=_SPACED,
             reasoning_parser="qwen3",
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
             **_THINKS | _QWEN,
@@ -144,6 +146,7 @@ _ROWS = [
     _Row(
         Family(
             name="deepseek_r1",
+            thought_format=_SPACED,
             reasoning_parser="deepseek-r1",
             tool_call_parser="deepseekv3",
             tool_call_pattern=r"<｜tool▁call▁begin｜>function<｜tool▁sep｜>(?P<name>[^\n<]+)\n"
@@ -169,6 +172,7 @@ _ROWS = [
             # The maker's `minimax-append-think` leaves the reasoning in the content.
             reasoning_parser="minimax",
             tool_call_parser="minimax-m2",
+            thought_format=_SPACED,
             stop_tokens=["[e~["],
             tool_markers=["<minimax:tool_call>", "</minimax:tool_call>"],
             tool_call_pattern=r'<invoke name="(?P<name>[^"]+)">(?P<arguments>.*?)</invoke>',

@@ -70,6 +70,18 @@ class ChatTokenizer:
         with self._lock:
             return str(self._tokenizer.decode(np.asarray(ids).tolist()))
 
+    def pieces(self, ids: TokenIds) -> list[str]:
+        """Each token's text. A character split over tokens goes to the last of them."""
+        decode = cache(self.decode)
+        pieces: list[str] = []
+        pending: tuple[int, ...] = ()
+        for token in ids.tolist():
+            text = decode(pending := (*pending, token))
+            is_partial = text.endswith("\ufffd") and len(pending) < 4
+            pieces.append("" if is_partial else text)
+            pending = pending if is_partial else ()
+        return pieces
+
     def single_id(self, token: str) -> int | None:
         ids = self.encode(token)
         return int(ids[0]) if len(ids) == 1 else None

@@ -75,7 +75,8 @@ class Dispatcher:
         feed = Feed(self._job, ledger, self.fleet, self._progress[name], self._save)
         feeding = asyncio.create_task(feed.run(plan.redo(ledger, context)))
         try:
-            await asyncio.wait([feeding, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [feeding, self._stopped]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not feeding.done():
                 raise self._stopped.result()
             feeding.result()

@@ -83,7 +83,7 @@ class RemoteServer(Server):
     def _accept(self, checkup: Checkup) -> None:
         if checkup.failure:
             self.distrust(checkup.failure)
-            self.failed_probe = checkup.probes[0].outcome == "passed"  # healthy, and yet wrong
+            self.failed_probe = checkup.is_healthy
         elif self.engine is None:
             self._info = checkup.info
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)

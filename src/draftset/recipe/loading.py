@@ -54,7 +54,8 @@ def _anchor_paths(recipe: dict[str, Any], base: Path) -> None:
         _anchor(recipe.get("server"), "model_path", base)
     if isinstance(datasets := recipe.get("datasets"), dict):
         for name, dataset in datasets.items():
-            _anchor(*((datasets, name) if isinstance(dataset, str) else (dataset, "source")), base)
+            _anchor(datasets, name, base)
+            _anchor(dataset, "source", base)
     _anchor(recipe, "decontaminate", base)
     for position in range(len(_items(recipe.get("decontaminate")))):
         _anchor(recipe["decontaminate"], position, base)

@@ -64,6 +64,10 @@ class Recipe(Settings):
     def sampling_of(self, dataset: str) -> SamplingSettings:
         return overlay(self.sampling, self.datasets[dataset].sampling)
 
+    def without_server(self) -> "Recipe":
+        """What is safe to keep in the output: `server.env` may hold secrets."""
+        return self.model_copy(update={"server": RecipeServer()})
+
     def gates_of(self, dataset: str) -> GateSettings:
         return overlay(self.gates, self.datasets[dataset].gates)
 

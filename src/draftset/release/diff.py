@@ -48,13 +48,11 @@ def last_two(output: Folder) -> tuple[Release, Release]:
     latest = Release.open(output)
     releases = output / "releases"
     names = releases.names() if latest_id(output) else []
-    # A run that died while publishing leaves a folder with no manifest.
-    whole = [Release.open(releases / n) for n in names if releases.exists(f"{n}/manifest.json")]
-    created = latest.manifest.provenance.created
-    earlier = [release for release in whole if release.manifest.provenance.created < created]
-    if not earlier:
-        raise InputError(f"{output} has only one release. Name a second one to compare it with.")
-    return max(earlier, key=lambda release: release.manifest.provenance.created), latest
+    for name in reversed(names):  # they sort by time
+        # A run that died while publishing leaves a folder with no manifest.
+        if name < latest.manifest.release and releases.exists(f"{name}/manifest.json"):
+            return Release.open(releases / name), latest
+    raise InputError(f"{output} has no release before its latest. Name two releases to compare.")
 
 
 def _numbers(manifest: Manifest) -> tuple[Numbers, Mapping[Any, Numbers]]:

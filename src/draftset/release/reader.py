@@ -16,6 +16,7 @@ from draftset.errors import InputError
 from draftset.records import Attempt
 from draftset.release.manifest import FORMAT_VERSION, Manifest
 from draftset.storage import Folder
+from draftset.store.store import Store
 
 Split: TypeAlias = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = ("train", "validation")
@@ -79,7 +80,21 @@ class Release:
 
         With `last_only`, just the reply that ends each conversation: its call holds the rest.
         """
-        raise NotImplementedError
+        store = Store(Folder(self.folder.url.rsplit("/", 2)[0], self.folder.options))
+        if not store.exists():
+            raise InputError(
+                f"The text of a release is in its output's store, and {store.folder} is not there."
+                "\n  Use the release where it was made."
+            )
+        with self.folder.open("calls.parquet") as file:
+            calls = pq.read_table(file, filters=[("dataset", "==", dataset)])
+        if last_only:
+            calls = calls.filter(calls["last"])
+        columns = (calls[name].to_pylist() for name in ("segment", "group", "row", "sample_id"))
+        places = sorted(zip(*columns, strict=True))
+        # The store knows the names under which a reply was made, and they may have changed since.
+        for place, attempt in zip(places, store.attempts(p[:3] for p in places), strict=True):
+            yield msgspec.structs.replace(attempt, dataset=dataset, sample_id=place[3])
 
 
 def latest_id(output: Folder) -> str | None:

@@ -52,5 +52,9 @@ class Checkup(BaseModel, frozen=True):
     tool_style: int = 0  # in engines.native.TOOL_STYLES
 
     @property
+    def is_healthy(self) -> bool:
+        return self.probes[0].outcome == "passed"
+
+    @property
     def failure(self) -> str:
         return "\n".join(p.explain(self.url) for p in self.probes if p.outcome == "failed")

@@ -66,7 +66,9 @@ async def _own_info(connection: Connection) -> ServerInfo:
         limits.append(said["max_req_input_len"] + CONTEXT_MARGIN)
     context = min(filter(None, limits), default=0)
     states = _dicts(said.get("internal_states"))
-    parsers = {k: said[k] or "" for k in ("reasoning_parser", "tool_call_parser") if k in said}
+    parsers: dict[str, Any] = {
+        k: said[k] or "" for k in ("reasoning_parser", "tool_call_parser") if k in said
+    }
     return ServerInfo(
         version=str(said.get("version") or ""),
         models=[str(model["id"]) for model in listed if model.get("id")],

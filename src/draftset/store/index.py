@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from draftset.gates.verdict import Rules
-from draftset.storage import Folder
+from draftset.storage import Folder, read_ahead
 from draftset.store.record import Entry, Summary, schema_of, to_attempt, to_record
 from draftset.store.segments import Segments, to_records
 
@@ -47,7 +47,7 @@ class Index:
                 self._add(self._read_cache(names))
                 self._cached = len(self._indexed)
             missing = [name for name in names if name not in self._indexed]
-            for table in self._segments.read_ahead(self._summarise, missing):
+            for table in read_ahead(self._segments.folder, self._summarise, missing):
                 self._add(table)
 
     def save(self) -> None:

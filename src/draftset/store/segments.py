@@ -1,10 +1,8 @@
 """Segments: immutable Parquet files of attempts, each row group of one dataset."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +10,6 @@ import pyarrow.parquet as pq
 from draftset.errors import DraftsetError
 from draftset.storage import Folder
 from draftset.store.record import Record, schema_of
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _SCHEMA = schema_of(Record)
 _GROUP_BYTES = 8 << 20
@@ -55,19 +50,6 @@ class Segments:
 
     def records(self, name: str, group: int, rows: Sequence[int]) -> list[Record]:
         return to_records(self.read(name, [group])[group].take(rows))
-
-    def read_ahead(self, read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """`map`, with enough reads under way to hide S3's latency and no more."""
-        if self.folder.is_local:
-            yield from map(read, items)
-            return
-        with ThreadPoolExecutor(8) as pool:
-            pending: deque[Future[R]] = deque()
-            for item in items:
-                pending.append(pool.submit(read, item))
-                if len(pending) == 8:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
 
     @contextmanager
     def _open(self, name: str) -> Iterator[pq.ParquetFile]:

@@ -24,7 +24,7 @@ from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.gates.verdict import Rules
 from draftset.records import Attempt
-from draftset.storage import Folder
+from draftset.storage import Folder, read_ahead
 from draftset.store.index import Index
 from draftset.store.journal import Journal
 from draftset.store.lease import Lease
@@ -58,6 +58,11 @@ class Store:
             )
         return data is not None
 
+    def require(self) -> None:
+        if not self.exists():
+            output = self.folder.url.removesuffix("/store")
+            raise InputError(f"No run has written to {output}. Give a run's output, or its recipe.")
+
     def create(self) -> None:
         if not self.exists():
             self.folder.write(
@@ -87,10 +92,12 @@ class Store:
     def attempts(self, places: Iterable[tuple[str, int, int]]) -> Iterator[Attempt]:
         """By (segment, group, row), in the order of the store."""
         groups = (
-            (*group, [row for *_, row in rows])
-            for group, rows in groupby(sorted(places), key=lambda place: place[:2])
+            (segment, group, [row for *_, row in rows])
+            for (segment, group), rows in groupby(sorted(places), key=lambda place: place[:2])
         )
-        for records in self.segments.read_ahead(lambda each: self.segments.records(*each), groups):
+        for records in read_ahead(
+            self.segments.folder, lambda each: self.segments.records(*each), groups
+        ):
             yield from map(to_attempt, records)
 
     def newest_first(self) -> Iterator[Record]:
@@ -110,7 +117,7 @@ class Store:
         return None if data is None else shape.model_validate_json(data)
 
     def write_note(self, name: str, note: BaseModel) -> None:
-        self.folder.write(f"{name}.json", note.model_dump_json(indent=1).encode())
+        self.folder.write(f"{name}.json", note.model_dump_json(exclude_unset=True).encode())
 
     def _read_row_group(self, segment: str, group: int) -> pa.Table:
         return self.segments.read(segment, [group])[group]

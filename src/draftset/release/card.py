@@ -1,0 +1,71 @@
+"""A release's README.md: a dataset card that also tells `datasets.load_dataset` where rows are."""
+
+import re
+
+import yaml
+
+from draftset.release.manifest import Manifest
+
+_BODY = """\
+# {model}: its own replies, as tokens
+
+Release `{release}`, made by draftset {draftset} for training an EAGLE-3 draft.{partial}
+
+```python
+from datasets import load_dataset
+
+rows = load_dataset("PATH_OF_THIS_FOLDER")
+```
+
+`input_ids` are the prompt ids that the model saw, then the ids that it sampled. `loss_mask` is 1 on
+every sampled token, the stop token included, and is not shifted. A row with `finish_reason`
+`length` was cut by the token limit. One with `exact` false was imported from text and encoded again.
+
+{table}
+
+{rows}. The split goes by a hash of the first user message.
+The prompts keep their sources' licences, and the replies are subject to the model's.
+{left_out}
+`manifest.json` accounts for every conversation that was read. `report.html` draws it.
+"""
+
+
+def card(manifest: Manifest) -> str:
+    files = [{"split": split, "path": f"data/{split}-*"} for split, n in manifest.rows.items() if n]
+    header = {
+        "configs": [{"config_name": "default", "data_files": files}],
+        "task_categories": ["text-generation"],
+        "tags": ["eagle3", "speculative-decoding", "synthetic"],
+    }
+    model = manifest.provenance.model
+    left_out = ", ".join(map(markdown_text, manifest.left_out))
+    body = _BODY.format(
+        model=markdown_text(f"{model.id} {model.version}".strip()),
+        release=manifest.release,
+        draftset=manifest.provenance.draftset,
+        partial=" **It is partial:** the run was not finished." if manifest.partial else "",
+        table=_table(manifest),
+        rows=" and ".join(f"{n:,} {split} rows" for split, n in manifest.rows.items()),
+        left_out=f"\nLeft out: {left_out}. The manifest says why.\n" if left_out else "",
+    )
+    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{body}"
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text, in a table cell too."""
+    return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
+
+
+def _table(manifest: Manifest) -> str:
+    lines = [
+        "| Dataset | Source | Revision | Licence | Conversations | Rows | Supervised tokens |",
+        "|---|---|---|---|--:|--:|--:|",
+    ]
+    for name, account in manifest.datasets.items():
+        source = (account.source.get(key, "") for key in ("source", "revision", "license"))
+        texts = (markdown_text(text) or "not stated" for text in (name, *source))
+        numbers = (
+            f"{n:,}" for n in (account.kept, account.rows, account.replies.supervised_tokens)
+        )
+        lines.append(f"| {' | '.join([*texts, *numbers])} |")
+    return "\n".join(lines)

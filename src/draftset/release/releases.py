@@ -1,0 +1,57 @@
+"""An output's releases: finding one by its content, naming the latest, and pruning."""
+
+import re
+from datetime import UTC, datetime
+
+import msgspec
+
+from draftset.release.reader import Release, latest_id
+from draftset.storage import Folder
+
+_CONTENT_DIGITS = 12
+_ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
+
+
+class Releases:
+    """Change them only while holding the publishing lease."""
+
+    def __init__(self, output: Folder) -> None:
+        self.folder = output / "releases"
+        self._output = output
+
+    def new_id(self, content: str) -> str:
+        """Sorts by time, and ends in the digest of what the release holds."""
+        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{content[:_CONTENT_DIGITS]}"
+
+    def find(self, content: str) -> Release | None:
+        """The release with this content, if all its files are still there."""
+        for name in reversed(self._published()):
+            if name.endswith(content[:_CONTENT_DIGITS]):
+                release = Release.open(self.folder / name)
+                data = (f"data/{file}" for file in (release.folder / "data").names())
+                if release.manifest.checksums.keys() <= {*release.folder.names(), *data}:
+                    return release
+        return None
+
+    def make_latest(self, release: Release) -> None:
+        if latest_id(self._output) != release.manifest.release:
+            pointer = msgspec.json.encode({"release": release.manifest.release})
+            self._output.write("latest.json", pointer + b"\n")
+
+    def prune(self, keep: int | None) -> list[str]:
+        """Also clears away what a killed run left half written."""
+        published, latest = self._published(), latest_id(self._output)
+        older = [name for name in published if name != latest]
+        pruned = older[: max(0, len(older) - (keep - 1))] if keep else []
+        for name in (set(self._names()) - set(published)) | set(pruned):
+            (self.folder / name).remove("manifest.json")  # first, so no reader takes it for whole
+            self.folder.remove(name)
+            (self._output / "exports").remove(name)
+        return pruned
+
+    def _names(self) -> list[str]:
+        """Only folders named as we name them: a user's own are not ours to remove."""
+        return [name for name in self.folder.names() if re.fullmatch(_ID, name)]
+
+    def _published(self) -> list[str]:
+        return [name for name in self._names() if (self.folder / name).exists("manifest.json")]

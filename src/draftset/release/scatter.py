@@ -1,0 +1,185 @@
+"""The external shuffle's first half: one dataset's rows, from the store into piles by shard.
+
+A pile is an Arrow file with one record batch per shard. Memory holds one pile at a time.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from draftset.errors import DraftsetError
+from draftset.ledger.ledger import Ledger
+from draftset.ledger.rows import rows_of
+from draftset.release.layout import Layout
+from draftset.storage import Folder, read_ahead
+from draftset.store.record import Entry, to_ids
+from draftset.store.segments import Segments
+
+_PILE_TOKENS = 16_000_000
+
+
+class _Planned(NamedTuple):
+    id: str
+    dataset: str
+    sample_id: str
+    sample: int
+    turn: int
+    runs: list[int]  # lengths of the mask's runs: 0s, 1s, 0s, 1s ...
+    seq_len: int
+    finish_reason: str
+    exact: bool
+    shard: int
+    order: int
+    row: int  # in its row group of the store
+
+
+PILE_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "dataset": pa.string(),
+        "sample_id": pa.string(),
+        "sample": pa.int32(),
+        "turn": pa.int32(),
+        "runs": pa.list_(pa.int32()),
+        "seq_len": pa.int32(),
+        "finish_reason": pa.string(),
+        "exact": pa.bool_(),
+        "shard": pa.int32(),
+        "order": pa.uint64(),
+        "ids": pa.large_binary(),
+    }
+)
+CALLS_SCHEMA = pa.schema(
+    {
+        "dataset": pa.string(),
+        "sample_id": pa.string(),
+        "segment": pa.string(),
+        "group": pa.int32(),
+        "row": pa.int32(),
+        "last": pa.bool_(),
+    }
+)
+
+
+class Scattered(BaseModel, frozen=True):
+    """File names in the scratch folder."""
+
+    dataset: str
+    piles: list[str]
+    calls: str
+    token_counts: str
+
+
+def scatter(ledger: Ledger, layout: Layout, segments: Segments, scratch: Folder) -> Scattered:
+    prefix = uuid.uuid4().hex
+    planned, calls = _plan(ledger, layout)
+    counts = np.zeros(0, np.int64)
+    piles: list[str] = []
+    for pile in _piles(planned, segments):
+        counts = _add_counts(counts, pile.filter(pc.field("shard") < layout.train_shards))
+        piles.append(f"{prefix}-{len(piles)}.arrow")
+        _write_pile(pile, layout, scratch, piles[-1])
+    tokens = np.flatnonzero(counts).astype(np.int32)
+    names = pa.repeat(ledger.name, len(tokens))
+    token_counts = pa.table({"dataset": names, "token": tokens, "count": counts[tokens]})
+    for name, table in (("calls", calls), ("counts", token_counts)):
+        with scratch.writing(f"{prefix}-{name}.parquet") as draft:
+            pq.write_table(table, draft)
+    return Scattered(
+        dataset=ledger.name,
+        piles=piles,
+        calls=f"{prefix}-calls.parquet",
+        token_counts=f"{prefix}-counts.parquet",
+    )
+
+
+def mask_of(runs: pa.ChunkedArray) -> np.ndarray:
+    """The loss masks of these rows, end to end. Every row has an even number of runs."""
+    lengths = pc.list_flatten(runs).to_numpy()
+    return np.repeat(np.tile(np.array([0, 1], np.uint8), len(lengths) // 2), lengths)
+
+
+def ids_of(ids: pa.ChunkedArray) -> np.ndarray:
+    """The token ids of these rows, end to end."""
+    joined = ids.combine_chunks()
+    offsets = np.frombuffer(joined.buffers()[1], np.int64)[joined.offset :]
+    return to_ids(joined.buffers()[2][int(offsets[0]) : int(offsets[len(joined)])])
+
+
+def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Planned]]], pa.Table]:
+    """Rows by the segment and row group that hold their tokens, and where each kept reply lies."""
+    planned: dict[str, dict[int, list[_Planned]]] = defaultdict(lambda: defaultdict(list))
+    calls = []
+    for walk in (walk for walks in ledger.walks() for walk in walks):
+        sample_id = walk.conversation.sample_id
+        kept = [cast(Entry, step.attempt) for step in walk.steps if not step.reason]
+        for entry in kept:
+            is_last = entry is kept[-1] or not walk.turns.chained
+            calls.append((ledger.name, sample_id, entry.segment, entry.group, entry.row, is_last))
+        for row in rows_of(walk):
+            last = cast(Entry, row.last)
+            edges = [0, *(edge for span in row.spans for edge in span)]
+            runs = [end - start for start, end in pairwise(edges)]
+            names = row.id, ledger.name, sample_id, walk.sample, row.turn
+            place = layout.place(walk.conversation, row.id)
+            planned[last.segment][last.group].append(
+                _Planned(*names, runs, row.length, last.finish_reason, row.exact, *place, last.row)
+            )
+    return planned, pa.table(list(zip(*calls, strict=True)), schema=CALLS_SCHEMA)
+
+
+def _piles(planned: dict[str, dict[int, list[_Planned]]], segments: Segments) -> Iterator[pa.Table]:
+    def fetch(segment: str) -> pa.Table:
+        groups = segments.read(segment, planned[segment], ["prompt_ids", "output_ids"])
+        return pa.concat_tables(_with_ids(planned[segment][n], groups[n]) for n in groups)
+
+    tables, tokens = [], 0
+    for table in read_ahead(segments.folder, fetch, sorted(planned)):
+        tables.append(table)
+        tokens += pc.sum(table["seq_len"]).as_py()
+        if tokens >= _PILE_TOKENS:
+            yield pa.concat_tables(tables)
+            tables, tokens = [], 0
+    if tables:
+        yield pa.concat_tables(tables)
+
+
+def _with_ids(rows: list[_Planned], stored: pa.Table) -> pa.Table:
+    rows = sorted(rows, key=lambda planned: planned.row)
+    *columns, positions = zip(*rows, strict=True)
+    if len(rows) < len(stored):
+        stored = stored.take(pa.array(positions))
+    ids = pc.binary_join_element_wise(stored["prompt_ids"], stored["output_ids"], b"")
+    table = pa.table([*columns, ids.cast(pa.large_binary())], schema=PILE_SCHEMA)
+    if not pc.all(pc.equal(pc.binary_length(ids), pc.multiply(table["seq_len"], 4))).as_py():
+        raise DraftsetError("The store's index disagrees with its segments. Remove index.parquet.")
+    return table
+
+
+def _add_counts(counts: np.ndarray, rows: pa.Table) -> np.ndarray:
+    if not len(rows):
+        return counts
+    supervised = ids_of(rows["ids"])[mask_of(rows["runs"]).view(np.bool_)]
+    added = np.bincount(supervised, minlength=len(counts))
+    added[: len(counts)] += counts
+    return added
+
+
+def _write_pile(pile: pa.Table, layout: Layout, scratch: Folder, name: str) -> None:
+    batch = pile.sort_by("shard").combine_chunks().to_batches()[0]
+    edges = np.searchsorted(batch["shard"].to_numpy(), np.arange(layout.shards + 1))
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with (
+        scratch.writing(name) as draft,
+        pa.ipc.new_file(str(draft), PILE_SCHEMA, options=options) as writer,
+    ):
+        for start, end in pairwise(edges):
+            writer.write_batch(batch[start:end])
