@@ -8,6 +8,7 @@ from pathlib import Path
 
 pytest_plugins = [
     "tests.rig.prefect_server",
+    "tests.rig.project",
     "tests.rig.recorded",
     "tests.rig.s3",
     "tests.rig.scripted.fixture",

@@ -1,14 +1,18 @@
 """The command's entry point: its subcommands, and how failures end it."""
 
+import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import draftset
-from draftset.cli.prompts import prompts
-from draftset.cli.server import app as server
-from draftset.errors import DraftsetError
+from draftset.cli import diff, export, inspecting, probe, prompts, run, server
+from draftset.cli.terminal import printable
+from draftset.errors import DraftsetError, StoppedEarly
+
+_INTERRUPTED = 130  # Typer's status for Ctrl-C
 
 app = typer.Typer(
     help="Make EAGLE-3 training data from a model's own replies.",
@@ -17,8 +21,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(prompts)
-app.add_typer(server, name="server")
+app.command()(run.run)
+app.command()(probe.probe)
+app.command()(prompts.prompts)
+app.command()(inspecting.status)
+app.command()(inspecting.show)
+app.command()(inspecting.throttle)
+app.command()(run.publish)
+app.command("import")(run.import_)
+app.command()(export.export)
+app.command()(diff.diff)
+app.add_typer(server.app, name="server")
 
 
 def _print_version(asked: bool) -> None:
@@ -43,5 +56,19 @@ def main() -> None:
     try:
         app(prog_name="draftset")
     except DraftsetError as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_status)
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:  # before a flow began, so nothing is lost
+            sys.exit(StoppedEarly.exit_status)
+        if ending.code == StoppedEarly.exit_status:
+            _leave_at_once()
+        raise
+
+
+def _leave_at_once() -> None:
+    """Everything is saved by now, and Python would wait for any thread that is still reading."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(StoppedEarly.exit_status)

@@ -11,7 +11,7 @@ import typer
 from draftset.errors import DraftsetError, InputError
 
 if TYPE_CHECKING:
-    from draftset.cli.loading import Job
+    from draftset.job import Job
     from draftset.launch.launcher import Launcher
 
 app = typer.Typer(help="Start, stop and inspect a recipe's server.", no_args_is_help=True)

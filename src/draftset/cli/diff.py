@@ -1,0 +1,27 @@
+"""`draftset diff`"""
+
+from typing import Annotated
+
+import typer
+
+
+def diff(
+    old: Annotated[
+        str,
+        typer.Argument(help="A release's folder, or an output or recipe for its latest."),
+    ],
+    new: Annotated[
+        str | None,
+        typer.Argument(help="The same. Without it, the last two releases of OLD are compared."),
+    ] = None,
+) -> None:
+    """Compare two releases: rows, mix, lengths, reasoning share and settings."""
+    from draftset.cli.loading import output_folder
+    from draftset.release.diff import diff, last_two
+    from draftset.release.reader import Release
+
+    if new is None:
+        before, after = last_two(output_folder(old))
+    else:
+        before, after = Release.open(output_folder(old)), Release.open(output_folder(new))
+    print(diff(before.manifest, after.manifest))

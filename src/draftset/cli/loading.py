@@ -1,0 +1,33 @@
+"""From a command's arguments to a job or an output."""
+
+from pathlib import Path
+
+from draftset.flows.api import prefect_api
+from draftset.flows.loading import names_blocks, with_blocks
+from draftset.job import Job, Secrets, output_of
+from draftset.recipe.loading import load_recipe
+from draftset.recipe.recipe import Recipe
+from draftset.storage import Folder
+
+
+def is_recipe(argument: str) -> bool:
+    return argument.lower().endswith((".yaml", ".yml"))
+
+
+def resolved(recipe: Recipe) -> tuple[Recipe, Secrets]:
+    if not names_blocks(recipe):
+        return recipe, Secrets()
+    with prefect_api() as wait_until_ready:
+        wait_until_ready()
+        return with_blocks(recipe)
+
+
+def load_job(recipe: Path) -> Job:
+    return Job(*resolved(load_recipe(recipe)))
+
+
+def output_folder(argument: str) -> Folder:
+    """A recipe stands for its output, and brings the S3 endpoint and keys with it."""
+    if is_recipe(argument):
+        return output_of(*resolved(load_recipe(Path(argument))))
+    return Folder(argument)

@@ -1,0 +1,160 @@
+"""`draftset run`, `publish` and `import`: the commands that start a flow."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from draftset.errors import InputError
+
+RecipeArgument = Annotated[
+    Path | None, typer.Argument(help="The recipe. Flags override it, and are enough without one.")
+]
+Model = Annotated[str | None, typer.Option(metavar="ID_OR_DIR", help="A Hub id or a folder.")]
+FamilyName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The model's family, if it is not detected.")
+]
+Output = Annotated[str | None, typer.Option(metavar="DIR_OR_URL", help="A folder or s3:// URL.")]
+
+
+def run(
+    recipe: RecipeArgument = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Rerun this dataset, rejects included. Repeatable."),
+    ] = None,
+    refresh: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="Also regenerate the oldest conversations, e.g. 10%."),
+    ] = None,
+    pilot: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Try N conversations a dataset, and project the rest."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be reused, generated and launched.")
+    ] = False,
+    model: Model = None,
+    family: FamilyName = None,
+    url: Annotated[
+        list[str] | None, typer.Option("--url", metavar="URL", help="A running server. Repeatable.")
+    ] = None,
+    dataset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="A file, folder, glob, URL or Hub id. Repeatable."),
+    ] = None,
+    output: Output = None,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", help="The longest reply.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="A ceiling on requests per server.")
+    ] = None,
+) -> None:
+    """Generate what the store lacks, gate it, and publish a release."""
+    from draftset.cli import starting
+    from draftset.pipeline.order import Order, share_given_as
+
+    if not (recipe or dataset):
+        raise InputError(
+            "Give a recipe, or --model and --dataset. `draftset init` writes a recipe."
+        )
+    if url and not (recipe or model):
+        model = starting.served_model(url[0])
+    flags = {"model": model, "family": family, "url": url, "dataset": dataset, "output": output}
+    flags |= {"max-tokens": max_tokens, "concurrency": concurrency}  # type: ignore[dict-item]
+    overrides = _overrides(model, family, output) | _given(
+        {
+            "server.urls": url,
+            "server.concurrency": concurrency,
+            "sampling.max_tokens": max_tokens,
+            "datasets": dataset and _named(dataset),
+        }
+    )
+    if url:  # these servers take the place of any that the recipe would launch
+        overrides |= {"server.python": "", "server.ssh": "", "server.unit": ""}
+    order = Order(
+        recipe=str(recipe.absolute()) if recipe else "",
+        overrides=overrides,
+        only=list(dict.fromkeys(only or [])),
+        refresh=None if refresh is None else share_given_as("--refresh", refresh),
+        pilot=pilot or 0,
+        command=_command(recipe, flags),
+    )
+    (starting.dry_run if dry_run else starting.run)(order)
+
+
+def publish(
+    output: Annotated[str, typer.Argument(help="A run's output, or its recipe.")],
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Publish although conversations are still pending.")
+    ] = False,
+) -> None:
+    """Make a gated release of what is stored, with no server. It works beside a live run."""
+    from draftset.cli import starting
+
+    starting.publish(output, partial)
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="A raw_responses.jsonl.")],
+    recipe: RecipeArgument = None,
+    model: Model = None,
+    family: FamilyName = None,
+    output: Output = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="The dataset's name. By default, the file's."),
+    ] = None,
+) -> None:
+    """Rescue replies that an older script saved as text, through the same gates."""
+    from draftset.cli import starting
+    from draftset.pipeline.order import Order
+
+    if not file.is_file():
+        raise InputError(f"There is no file {file}.")
+    file = file.absolute()
+    # The old script gave every dataset's file this name, each in a folder of its own.
+    name = name or (file.parent.name if file.stem == "raw_responses" else _stem(str(file)))
+    order = Order(
+        recipe=str(recipe.absolute()) if recipe else "", overrides=_overrides(model, family, output)
+    )
+    starting.import_file(order, file, name)
+
+
+def _overrides(model: str | None, family: str | None, output: str | None) -> dict[str, Any]:
+    return _given({"model.id": model, "model.family": family, "output.path": output})
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, [])}
+
+
+def _named(sources: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for source in sources:
+        if (other := named.setdefault(_stem(source), source)) != source:
+            raise InputError(
+                f"{other} and {source} would both be called {_stem(source)!r}. "
+                "Name them in a recipe's `datasets`."
+            )
+    return named
+
+
+def _stem(source: str) -> str:
+    """data/chat.v2.jsonl.gz is chat.v2, and data/math/*.parquet is math."""
+    parts = [part for part in Path(source).parts if not re.search(r"[*?]", part)]
+    last = parts[-1] if parts else "prompts"
+    return (
+        re.sub(r"(?i)(\.(jsonl?|ndjson|parquet|csv|tsv))?(\.(gz|zst|bz2|xz))?$", "", last) or last
+    )
+
+
+def _command(recipe: Path | None, flags: dict[str, Any]) -> str:
+    words = ["draftset", "run", *([str(recipe)] if recipe else [])]
+    for flag, values in _given(flags).items():
+        for value in values if isinstance(values, list) else [values]:
+            words += [f"--{flag}", str(value)]
+    return shlex.join(words)

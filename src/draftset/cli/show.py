@@ -1,0 +1,106 @@
+"""What `draftset show` prints. As in the report, supervised text is green."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from draftset.cli.loading import is_recipe, output_folder
+from draftset.cli.terminal import safe
+from draftset.errors import InputError
+from draftset.families.tokenizer import ChatTokenizer
+from draftset.job import tokenizer_of
+from draftset.recipe.loading import load_recipe
+from draftset.recipe.recipe import Recipe
+from draftset.records import Attempt
+from draftset.store.record import to_attempt
+from draftset.store.store import Store
+
+_PROMPT_CHARS = 1000
+_PROMPT_TOKENS = 150
+# Two shades each, so that neighbouring tokens can be told apart.
+_SHADES = {
+    False: ("grey70 on grey15", "grey70 on grey23"),
+    True: ("black on pale_green1", "black on dark_sea_green2"),
+}
+
+
+def print_replies(
+    output: str, dataset: str | None, last: int, *, rejected: bool, tokens: bool
+) -> None:
+    store = Store(output_folder(output))
+    store.require()
+    recipe = load_recipe(Path(output)) if is_recipe(output) else store.read_note("recipe", Recipe)
+    tokenizer = _tokenizer(recipe, is_given=is_recipe(output)) if tokens else None
+    console = Console(highlight=False)
+    found = list(islice(_matching(store, recipe, dataset, rejected), last))
+    for attempt, reason in reversed(found):
+        console.rule(_heading(attempt, reason), align="left")
+        for text in _token_view(attempt, tokenizer) if tokenizer else _field_view(attempt):
+            console.print(text, soft_wrap=True)
+    if not found:
+        of = f" of {dataset!r}" if dataset else ""
+        known = f" The datasets are {', '.join(recipe.datasets)}." if dataset and recipe else ""
+        console.print(safe(f"No {'rejected ' if rejected else ''}replies{of} are stored.{known}"))
+
+
+def _matching(
+    store: Store, recipe: Recipe | None, dataset: str | None, rejected: bool
+) -> Iterator[tuple[Attempt, str]]:
+    drops_cut = (
+        {n for n in recipe.datasets if recipe.gates_of(n).truncated is not None} if recipe else ()
+    )
+    superseded: set[str] = set()
+    for record in store.newest_first():
+        is_dropped = record.finish_reason == "length" and record.dataset in drops_cut
+        reason = record.verdict or ("truncated" if is_dropped else "")
+        is_wanted = dataset in (None, record.dataset) and (reason or not rejected)
+        if is_wanted and record.key not in superseded:
+            yield to_attempt(record), reason
+        superseded.add(record.key)
+
+
+def _tokenizer(recipe: Recipe | None, *, is_given: bool) -> ChatTokenizer:
+    # A file in an output must not be able to make us run a repository's code.
+    if recipe is None or (recipe.model.trust_remote_code and not is_given):
+        raise InputError("--tokens needs the tokenizer: give the recipe in place of the output.")
+    return tokenizer_of(recipe.model)
+
+
+def _heading(attempt: Attempt, reason: str) -> Text:
+    reply = attempt.reply
+    return Text.assemble(
+        safe(f"{attempt.dataset} {attempt.sample_id} turn {attempt.turn}: ", "bold"),
+        safe(f"rejected, {reason}", "red") if reason else safe("kept", "green"),
+        f" ({len(reply.prompt_ids):,} + {len(reply.output_ids):,} tokens, {reply.finish_reason})",
+    )
+
+
+def _field_view(attempt: Attempt) -> Iterator[Text]:
+    view, question = attempt.reply.view, attempt.call.messages[-1]
+    prompt = question["content"]
+    cut = f" [... {len(prompt) - _PROMPT_CHARS:,} more]" if len(prompt) > _PROMPT_CHARS else ""
+    fields = [(question["role"], prompt[:_PROMPT_CHARS] + cut, "")]
+    if attempt.reply.error:
+        fields.append(("error", attempt.reply.error, "red"))
+    elif attempt.call.thinking or view.reasoning:
+        fields.append(("reasoning", view.reasoning or "(empty)", "italic green"))
+    if view.content:
+        fields.append(("answer", view.content, "green"))
+    fields += [("call", f"{call.name}({call.arguments})", "green") for call in view.tool_calls]
+    for label, text, style in fields:
+        yield Text.assemble(safe(f"{label}: ", "dim"), safe(text, style))
+
+
+def _token_view(attempt: Attempt, tokenizer: ChatTokenizer) -> Iterator[Text]:
+    reply = attempt.reply
+    if len(reply.prompt_ids) > _PROMPT_TOKENS:
+        yield safe(f"[{len(reply.prompt_ids) - _PROMPT_TOKENS:,} earlier prompt tokens]", "dim")
+    row = Text()
+    for ids, supervised in ((reply.prompt_ids[-_PROMPT_TOKENS:], False), (reply.output_ids, True)):
+        row.append("⟦" if supervised else "", "bold")  # for where there is no colour
+        for position, piece in enumerate(tokenizer.pieces(ids)):
+            row.append(safe(piece, _SHADES[supervised][position % 2]))
+    yield row.append("⟧", "bold")
