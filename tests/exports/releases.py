@@ -42,7 +42,7 @@ def row(prompt, reply, dataset="chat"):
     }
 
 
-def manifest(datasets, release="r1", day=1, model=None, **fields):
+def manifest(datasets, release="r1", model=None, day=1, **fields):
     provenance = Provenance(
         draftset="1",
         created=datetime(2026, 3, day, tzinfo=UTC),

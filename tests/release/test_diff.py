@@ -32,7 +32,7 @@ def test_a_diff_shows_rows_mix_lengths_and_reasoning_share():
 
 def test_a_diff_names_each_setting_that_changed_and_no_other():
     hotter = account(sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20})
-    old, new = manifest({"chat": account()}), manifest({"chat": hotter}, "r2", 2, {"version": "2"})
+    old, new = manifest({"chat": account()}), manifest({"chat": hotter}, "r2", {"version": "2"})
     assert blocks(old, new)["Settings"] == [
         "model.version: '1' -> '2'",
         "datasets.chat.sampling.temperature: 1.0 -> 0.6",
@@ -50,21 +50,21 @@ def test_datasets_that_came_and_went_are_told_from_one_that_failed():
     assert "Settings: the same" in found
 
 
-def output_with(path, latest, **days):
+def output_with(path, latest, names):
     output = Folder(path)
-    for name, day in days.items():
-        data = manifest({"chat": account()}, name, day).model_dump_json().encode()
+    for name in names:
+        data = manifest({"chat": account()}, name, day=int(name)).model_dump_json().encode()
         output.write(f"releases/{name}/manifest.json", data)
-    output.write("releases/unfinished/data/train-00000.parquet", b"")
+    output.write("releases/3/data/train-00000.parquet", b"")
     output.write("latest.json", f'{{"release": "{latest}"}}'.encode())
     return output
 
 
 def test_one_output_means_its_latest_release_and_the_one_before(tmp_path):
-    pair = last_two(output_with(tmp_path, "b", a=2, b=3, c=1, d=4))
-    assert [release.manifest.release for release in pair] == ["a", "b"]
+    pair = last_two(output_with(tmp_path, "4", ["1", "2", "4", "5"]))
+    assert [release.manifest.release for release in pair] == ["2", "4"]
 
 
 def test_one_release_alone_cannot_be_compared(tmp_path):
-    with pytest.raises(InputError, match="only one release"):
-        last_two(output_with(tmp_path, "a", a=1))
+    with pytest.raises(InputError, match="no release before its latest"):
+        last_two(output_with(tmp_path, "4", ["4"]))

@@ -1,6 +1,7 @@
 """The page as Chromium shows it."""
 
 import base64
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -11,6 +12,7 @@ from draftset.report.page import render
 from draftset.report.sample import SampleRow
 from tests.report.accounts import account
 from tests.rig import needs
+from tests.rig.releases import make_release
 
 pytestmark = pytest.mark.slow
 
@@ -164,6 +166,16 @@ def test_the_page_fits_a_phone(show):
     page = show({"x" * 200: rejecting("y" * 500)}, problems=["z" * 500])
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_published_releases_page_agrees_with_its_rows(browser, tmp_path):
+    release = make_release(tmp_path, {"chat": 30}, lambda *_: "hm</think>Yes.", verify_steps=2)
+    supervised = sum(sum(batch["loss_mask"].flatten().to_pylist()) for batch in release.batches())
+    page = browser.new_page()
+    page.goto((Path(release.folder.url) / "report.html").as_uri())
+    assert table(page, "mix")[0].startswith(f"chat 100.0% {supervised} 30 ")
+    assert table(page, "acceptance")[0].startswith(f"chat {supervised / 60:.2f} ")
+    assert page.locator(".tokens .supervised").first.text_content() == "hm</think>Yes.<|im_end|>"
 
 
 def test_the_artifacts_histogram_is_an_image_of_that_datasets_reasoning():

@@ -17,6 +17,7 @@ def diff(
 ) -> None:
     """Compare two releases: rows, mix, lengths, reasoning share and settings."""
     from draftset.cli.loading import output_folder
+    from draftset.cli.terminal import printable
     from draftset.release.diff import diff, last_two
     from draftset.release.reader import Release
 
@@ -24,4 +25,4 @@ def diff(
         before, after = last_two(output_folder(old))
     else:
         before, after = Release.open(output_folder(old)), Release.open(output_folder(new))
-    print(diff(before.manifest, after.manifest))
+    print(printable(diff(before.manifest, after.manifest)))

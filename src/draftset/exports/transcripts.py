@@ -10,6 +10,7 @@ import msgspec
 from draftset.digest import digest
 from draftset.exports.card import CARD
 from draftset.exports.destination import Staging
+from draftset.ledger.turns import assistant_message
 from draftset.records import Attempt, Message
 from draftset.release.reader import Release
 
@@ -44,17 +45,11 @@ def folder_name(dataset: str) -> str:
 
 
 def _conversation(dataset: str, attempt: Attempt) -> dict[str, Any]:
-    view = attempt.reply.view
-    answer: Message = {"role": "assistant", "content": view.content}
-    if view.reasoning:
-        answer["reasoning_content"] = view.reasoning
-    if view.tool_calls:
-        answer["tool_calls"] = _tool_calls(attempt)
     return {
         "dataset": dataset,
         "sample_id": attempt.sample_id,
         "sample": attempt.sample,
-        "messages": [*attempt.call.messages, answer],
+        "messages": [*attempt.call.messages, _answer(attempt)],
         "tools": attempt.call.tools,
         "finish_reason": attempt.reply.finish_reason,
     }
@@ -75,17 +70,10 @@ def _response(attempt: Attempt) -> dict[str, Any]:
         },
     }
     # Those six keys have no place for tools, and a call would look like an empty answer.
-    about_tools = {"tools": attempt.call.tools, "tool_calls": _tool_calls(attempt)}
+    about_tools = {"tools": attempt.call.tools, "tool_calls": _answer(attempt).get("tool_calls")}
     return response | {key: value for key, value in about_tools.items() if value}
 
 
-def _tool_calls(attempt: Attempt) -> list[dict[str, Any]]:
-    earlier = sum(len(message.get("tool_calls") or ()) for message in attempt.call.messages)
-    return [
-        {
-            "id": f"call_{index}",
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
-        for index, call in enumerate(attempt.reply.view.tool_calls, earlier)
-    ]
+def _answer(attempt: Attempt) -> Message:
+    earlier = sum(len(message.get("tool_calls", ())) for message in attempt.call.messages)
+    return assistant_message(attempt, "call_{index}", earlier)

@@ -26,6 +26,7 @@ _MEASURES = [
     ("pending", "pending", ",.0f"),
     ("acceptance", "acceptance length", ".2f"),
 ]
+_PLACES = {",.0f": 0, ".2f": 2, ".1%": 3}  # to round first, so that the printed numbers add up
 _HEADLINES = ("rows", "supervised", "mix", "reply_length", "reasoning_share")
 
 
@@ -48,10 +49,12 @@ def last_two(output: Folder) -> tuple[Release, Release]:
     latest = Release.open(output)
     releases = output / "releases"
     names = releases.names() if latest_id(output) else []
-    for name in reversed(names):  # they sort by time
+    for name in reversed(names):  # they sort by time, to the second
         # A run that died while publishing leaves a folder with no manifest.
-        if name < latest.manifest.release and releases.exists(f"{name}/manifest.json"):
-            return Release.open(releases / name), latest
+        if releases.exists(f"{name}/manifest.json"):
+            other = Release.open(releases / name)
+            if other.manifest.provenance.created < latest.manifest.provenance.created:
+                return other, latest
     raise InputError(f"{output} has no release before its latest. Name two releases to compare.")
 
 
@@ -75,7 +78,7 @@ def _measures(old: Numbers, new: Numbers) -> list[str]:
     """What differs or, of a dataset that only one side has, the headlines."""
     lines = []
     for key, label, form in _MEASURES:
-        before, after = old.get(key, math.nan), new.get(key, math.nan)
+        before, after = (round(side.get(key, math.nan), _PLACES[form]) for side in (old, new))
         shown = ["-" if math.isnan(value) else format(value, form) for value in (before, after)]
         if shown[0] != shown[1] and ((old and new) or key in _HEADLINES):
             change = "" if math.isnan(after - before) else format(after - before, f"+{form}")

@@ -11,7 +11,7 @@ from draftset.ledger.account import LENGTH_BINS, Account
 POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
 _COUNTS = [
     *("read", "skipped", "selected", "kept", "rejected", "pending", "rows", "tokens"),
-    *("kept_replies", "truncated", "supervised", "reasoning", "drafted", "verify_steps"),
+    *("replies", "kept_replies", "truncated", "supervised", "reasoning", "drafted", "verify_steps"),
     *(f"past_{position}" for position in POSITIONS),
 ]
 
@@ -36,13 +36,13 @@ def total(counted: pd.DataFrame) -> pd.DataFrame:
 
 def with_ratios(counted: pd.DataFrame) -> pd.DataFrame:
     """Counts and what follows from them. A ratio with nothing under it is NaN."""
-    supervised, replies = counted["supervised"], counted["kept_replies"]
+    supervised = counted["supervised"]
     return counted.assign(
         mix=supervised / supervised.sum() if supervised.any() else np.nan,
         row_length=counted["tokens"] / counted["rows"],
-        reply_length=supervised / replies,
+        reply_length=supervised / counted["kept_replies"],
         reasoning_share=counted["reasoning"] / supervised,
-        truncated_share=counted["truncated"] / replies,
+        truncated_share=counted["truncated"] / counted["replies"],
         acceptance=counted["drafted"] / counted["verify_steps"],
         **{f"past_{p}_share": counted[f"past_{p}"] / supervised for p in POSITIONS},
     )
@@ -91,6 +91,7 @@ def _counts_of(account: Account) -> dict[str, int]:
         "pending": account.pending,
         "rows": account.rows,
         "tokens": account.tokens,
+        "replies": replies.total,
         "kept_replies": replies.kept,
         "truncated": replies.truncated,
         "supervised": replies.supervised_tokens,

@@ -1,0 +1,1 @@
+"""Is a release better training data than the recorded answers? See docs/training.md."""

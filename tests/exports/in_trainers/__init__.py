@@ -1,0 +1,1 @@
+"""Scripts that run in the trainers' environment, where draftset is not installed."""
