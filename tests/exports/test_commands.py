@@ -57,7 +57,7 @@ def test_an_export_needs_no_torch(tmp_path):
 
 @pytest.mark.slow
 def test_diff_of_a_recipe_compares_its_last_two_releases(project):
-    project.prompts("chat", 20, limit=10, sampling={"temperature": 1})
+    project.prompts("chat", 20, limit=10, sampling={"temperature": 0.9})
     fill_store(project)
     first = project.publish()
     project.set(datasets={"chat": {"limit": 15, "sampling": {"temperature": 0.5}}})
@@ -66,4 +66,4 @@ def test_diff_of_a_recipe_compares_its_last_two_releases(project):
     shown = command("diff", project.recipe).out
     assert shown == command("diff", first.folder, second.folder).out
     assert "rows 10 -> 15 +5" in " ".join(shown.split())
-    assert "datasets.chat.sampling.temperature: 1.0 -> 0.5" in shown
+    assert "datasets.chat.sampling.temperature: 0.9 -> 0.5" in shown
