@@ -26,7 +26,7 @@ def _gate_inputs(job: Job, selection: Selection) -> object:
         job.rules.digest,
         job.samplings[name],
         [each.model_dump() for each in settings],
-        [recipe.use_imported, job.imported, job.pilot, job.command],
+        [recipe.use_imported, job.imported, job.pilot, job.output_argument, job.way_to_rerun(name)],
     ]
 
 

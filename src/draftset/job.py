@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,20 +39,23 @@ class Job:
         secrets: Secrets | None = None,
         *,
         command: str = "draftset run RECIPE",
+        recipe_file: str = "",
+        rerun_form: str = "",
         pilot: int = 0,
         imported: bool = False,
     ) -> None:
-        """`command` runs this job again, for messages. `imported` looks only at imported replies."""
+        """`command` runs this job again, for messages. `imported` sees only imported replies."""
         self.recipe = recipe
         self.command = command
+        self._recipe_file, self._rerun_form = recipe_file, rerun_form
         self.pilot = pilot
         self.imported = imported
         self.output = output_of(recipe, secrets or Secrets())
         self._api_key = secrets.api_key if secrets else ""
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
-        close = self.family.think_close
-        self.rules = Rules(self.family, self.tokenizer.single_id(close) if close else None)
+        markers = self.family.think_close, self.family.call_marker
+        self.rules = Rules(self.family, *map(self.tokenizer.single_id, markers))
         self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,6 +74,17 @@ class Job:
     @property
     def api_key(self) -> str:
         return self._api_key or api_key_in(self.recipe.server.api_key_env)
+
+    @property
+    def output_argument(self) -> str:
+        """For commands in messages. An S3 URL alone would lack the recipe's endpoint and keys."""
+        return shlex.quote((self.output.options and self._recipe_file) or self.output.url)
+
+    def way_to_rerun(self, dataset: str) -> str:
+        command = f"{self.command} --only {shlex.quote(dataset)}"
+        if not self._rerun_form:
+            return command
+        return f"{command}\n  Or in the Prefect UI, run {self._rerun_form} and choose {dataset}."
 
     def at(self, output: Folder) -> "Job":
         """The same job on another output."""

@@ -114,12 +114,12 @@ class Dispatcher:
         if len(failures) == len(self.fleet.servers):
             self.stop(DraftsetError("Stopped, because no server passes the probes any more."))
         cause = "\n".join(failures) or "The probes still pass, so look at this dataset's replies."
-        output, dataset = shlex.quote(self._job.output.url), shlex.quote(name)
+        output, dataset = self._job.output_argument, shlex.quote(name)
         return (
             f"{name} was stopped by the tripwire: {symptom}.\n  "
             + cause.replace("\n", "\n  ")
             + f"\n  Read them:  draftset show {output} --dataset {dataset} --rejected"
-            + f"\n  Once the cause is fixed:  {self._job.command} --only {dataset}"
+            + f"\n  Once the cause is fixed:  {self._job.way_to_rerun(name)}"
         )
 
     async def _or_stop(self, chore: Coroutine[Any, Any, None]) -> None:

@@ -1,6 +1,5 @@
 """A run's last words: what came of it, and what to do next."""
 
-import shlex
 from datetime import timedelta
 
 from draftset.job import Job
@@ -25,7 +24,7 @@ def release_summary(job: Job, decision: Decision, published: Published, exports:
         lines.append(f"  {cut:,} replies were cut by `max_tokens` or the context.")
     if published.pruned:
         lines.append(f"  Removed older releases: {', '.join(published.pruned)}.")
-    output = shlex.quote(job.output.url)
+    output = job.output_argument
     lines += ["Next:", f"  Look at it:  {published.url}/report.html"]
     if not exports:
         lines.append(f"  Train on it:  draftset export {output} --format speculators --to DIR")

@@ -1,7 +1,5 @@
 """What may be published, given every dataset's account."""
 
-import shlex
-
 from pydantic import BaseModel
 
 from draftset.digest import digest
@@ -77,6 +75,6 @@ def _unfinished(job: Job, accounts: dict[str, Account], stops: dict[str, Draftse
         f"  To go on:  {job.command}",
     ]
     if any(account.rows for account in accounts.values()):
-        output = shlex.quote(job.output.url)
+        output = job.output_argument
         lines.append(f"  To train on what there is:  draftset publish {output} --partial")
     return "\n".join(lines)

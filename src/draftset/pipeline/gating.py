@@ -40,10 +40,10 @@ def _failure(job: Job, name: str, account: Account, rejects: dict[str, list[Atte
         fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
         lines.append(f"{name} has no kept rows. Of {account.read:,} conversations read: {fates}.")
     if lines and rejects:
-        output, dataset = shlex.quote(job.output.url), shlex.quote(name)
+        output, dataset = job.output_argument, shlex.quote(name)
         lines.append(f"  Read them:  draftset show {output} --dataset {dataset} --rejected")
         if not job.imported:
-            lines.append(f"  Once the cause is fixed:  {job.command} --only {dataset}")
+            lines.append(f"  Once the cause is fixed:  {job.way_to_rerun(name)}")
     return "\n".join(lines)
 
 

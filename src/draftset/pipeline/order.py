@@ -22,6 +22,7 @@ class Order(BaseModel, frozen=True):
     refresh: float | None = None
     pilot: int = 0
     command: str = "draftset run RECIPE"  # starts this again, for messages
+    rerun_form: str = ""  # the deployment that does the same from the UI
 
     def load(self) -> Recipe:
         return self.loaded or load_recipe(
@@ -41,7 +42,14 @@ class Order(BaseModel, frozen=True):
         output = output_of(recipe, secrets)
         for name in recipe.datasets:
             fingerprint(recipe, name, [], output)
-        return Job(recipe, secrets, command=self.command, pilot=self.pilot)
+        return Job(
+            recipe,
+            secrets,
+            command=self.command,
+            recipe_file=self.recipe if "output.path" not in self.overrides else "",
+            rerun_form=self.rerun_form,
+            pilot=self.pilot,
+        )
 
     def datasets(self, recipe: Recipe) -> list[str]:
         return [name for name in recipe.datasets if not self.only or name in self.only]
