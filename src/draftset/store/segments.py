@@ -57,8 +57,8 @@ class Segments:
             try:
                 yield pq.ParquetFile(file, page_checksum_verification=True)
             except (pa.ArrowInvalid, OSError) as error:
-                if isinstance(error, OSError) and error.errno:
-                    raise  # the storage failed; Arrow's own complaints carry no errno
+                if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+                    raise  # the storage failed; Arrow's own complaints are bare, with no errno
                 raise DraftsetError(
                     f"The segment {self.folder.path(name)} is damaged: {error}\n"
                     "  Restore it from a backup, or remove it to generate its replies again."
