@@ -15,6 +15,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
 from draftset.pipeline.run import INTERRUPTED
+from draftset.tasks.board import posting
 
 _BAD_INPUT = "BadInput"
 _POLL_SECONDS = 3
@@ -22,7 +23,7 @@ _POLL_SECONDS = 3
 
 async def conduct(work: Coroutine[Any, Any, str]) -> State[Any]:
     """`work` returns its closing summary. The state's message is what the user reads."""
-    task = asyncio.create_task(work)
+    task = asyncio.create_task(_with_artifacts(work))
     asked = asyncio.Event()
 
     def stop() -> None:
@@ -57,6 +58,11 @@ def failure_of(state: State[Any]) -> DraftsetError | None:
     raised = getattr(state.data, "result", state.data)
     failure.__cause__ = raised if isinstance(raised, Exception) else None
     return failure
+
+
+async def _with_artifacts(work: Coroutine[Any, Any, str]) -> str:
+    async with posting():
+        return await work
 
 
 async def _stop_when_cancelled_in_the_ui(stop: Callable[[], None]) -> None:

@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
+import time
 from typing import Any
 
 from prefect import State, flow
 
-from draftset.errors import DraftsetError
+from draftset.errors import DraftsetError, StoppedEarly
+from draftset.flows.aftermath import HOOKS
+from draftset.flows.alerts import Alerts, alerting
 from draftset.flows.conducting import conduct
 from draftset.flows.loading import load_job
 from draftset.flows.stages import gate_all, holding, read_prompts, release
 from draftset.flows.workers import Workers, each, settle, workers_at
+from draftset.generation.feed import Tripped
 from draftset.ledger.plan import Plan
 from draftset.pipeline.bring_up import dispatching, expected_of
 from draftset.pipeline.closing import pilot_summary
@@ -19,19 +23,25 @@ from draftset.pipeline.planning import describe
 from draftset.pipeline.run import Run
 from draftset.pipeline.tidying import tidy
 from draftset.prompts.selection import Selection
+from draftset.tasks.board import showing_progress
 from draftset.tasks.prompts import plan, resplit
 from draftset.tasks.servers import generate, health, probes, seal, server_down, server_up
 
 logger = logging.getLogger(__name__)
 
 
-@flow(name="draftset-run", persist_result=False)
+@flow(name="draftset-run", persist_result=False, **HOOKS)
 async def run_flow(order: Order) -> State[Any]:
     """Generate what is new, changed or missing, and publish it if every gate passes."""
     return await conduct(regenerate(order))
 
 
 async def regenerate(order: Order) -> str:
+    async with alerting(order, "the run failed") as alerts:
+        return await _regenerate(order, alerts)
+
+
+async def _regenerate(order: Order, alerts: Alerts) -> str:
     job = await asyncio.to_thread(load_job, order)
     with workers_at(job.recipe.dask) as workers:
         async with holding(job) as run:
@@ -40,10 +50,10 @@ async def regenerate(order: Order) -> str:
             plans = await _plan(run, workers, selections, order)
             interruptions: dict[str, DraftsetError] = {}
             if any(each.to_generate for each in plans.values()):
-                generated, interruptions = await _generate(run, selections, plans)
+                generated, interruptions = await _generate(run, selections, plans, alerts)
                 selections |= generated
-            await server_down(run, wait_for=list(selections.values()))
-            await seal(job)
+            left = await server_down(run, wait_for=list(selections.values()))
+            await seal(job, wait_for=[left])
             run.enter("gating")
             if order.pilot and not interruptions:
                 run.state.accounts = await gate_all(job, workers, {n: selections[n] for n in plans})
@@ -72,14 +82,27 @@ async def _plan(
 
 
 async def _generate(
-    run: Run, selections: dict[str, Selection], plans: dict[str, Plan]
+    run: Run, selections: dict[str, Selection], plans: dict[str, Plan], alerts: Alerts
 ) -> tuple[dict[str, Selection], dict[str, DraftsetError]]:
     busy = [name for name in plans if plans[name].to_generate]
     expected = expected_of(run.job, busy, needs_tools=any(selections[n].has_tools for n in busy))
     addresses = await server_up(run, wait_for=list(plans.values()))
     addresses = await health(run, addresses)
     checkups = await probes(run.job, addresses, expected)
-    async with dispatching(run, addresses, checkups, expected, plans) as dispatcher:
-        return await settle(
-            {n: generate(dispatcher, selections[n], plans[n], wait_for=[checkups]) for n in plans}
-        )
+
+    async def generate_or_alert(name: str) -> Selection:
+        try:
+            return await generate(dispatcher, selections[name], plans[name], wait_for=[checkups])
+        except Tripped as error:  # at once: the other datasets may go on for days
+            alerts.send(f"the tripwire stopped {name}", str(error))
+            raise
+        except StoppedEarly as error:
+            if not (run.stop_at and time.time() >= run.stop_at):
+                alerts.send("the run stopped early", str(error))
+            raise
+
+    async with (
+        dispatching(run, addresses, checkups, expected, plans) as dispatcher,
+        showing_progress(run),
+    ):
+        return await settle({name: generate_or_alert(name) for name in plans})

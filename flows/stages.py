@@ -1,6 +1,7 @@
 """The stretches of the diagram that more than one flow goes through."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +16,8 @@ from draftset.pipeline.publishing import is_published, publishing
 from draftset.pipeline.reporting import write_failure_report
 from draftset.pipeline.run import Run
 from draftset.prompts.selection import Selection
+from draftset.tasks.board import show
+from draftset.tasks.pages import gates_page
 from draftset.tasks.prompts import prepare, select
 from draftset.tasks.release import export, gate, publish, tokenize, verdict
 
@@ -30,9 +33,13 @@ async def read_prompts(job: Job, workers: Workers) -> dict[str, Selection]:
 async def gate_all(
     job: Job, workers: Workers, selections: dict[str, Selection]
 ) -> dict[str, Account]:
-    return await each(
+    accounts = await each(
         {n: workers.anywhere(gate, job=job, selection=s) for n, s in selections.items()}
     )
+    for name, account in accounts.items():
+        way_to_rerun = "" if job.imported else job.way_to_rerun(name)
+        show(f"gates {name}", functools.partial(gates_page, name, account, way_to_rerun))
+    return accounts
 
 
 async def release(

@@ -12,6 +12,8 @@ from draftset.pipeline.bring_up import Addresses
 from draftset.pipeline.run import Run
 from draftset.prompts.selection import Selection
 from draftset.servers.checkup import Checkup, Expected
+from draftset.tasks.board import show
+from draftset.tasks.pages import probes_page
 from draftset.tasks.policy import RETRIED
 
 
@@ -28,6 +30,8 @@ async def health(run: Run, addresses: Addresses) -> Addresses:
 @task(task_run_name="probes", **RETRIED)
 async def probes(job: Job, addresses: Addresses, expected: Expected) -> list[Checkup]:
     checkups = await bring_up.probe_servers(job, addresses.urls, expected)
+    if checkups:
+        show("probes", lambda: probes_page(checkups))
     bring_up.require_proven(checkups, expected)
     return checkups
 
@@ -39,9 +43,10 @@ async def generate(dispatcher: Dispatcher, selection: Selection, plan: Plan) -> 
 
 
 @task(task_run_name="server down", **RETRIED)
-async def server_down(run: Run) -> None:
+async def server_down(run: Run) -> Addresses:
     run.enter("stopping the server")
     await asyncio.to_thread(run.stop_server)
+    return Addresses(attached=run.job.recipe.server.urls)
 
 
 @task(task_run_name="seal", **RETRIED)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import draftset
-from draftset.cli import diff, export, inspecting, probe, prompts, run, server
+from draftset.cli import diff, export, init, inspecting, probe, prompts, run, serve, server
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError, StoppedEarly
 
@@ -21,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command()(run.run)
 app.command()(probe.probe)
 app.command()(prompts.prompts)
@@ -31,6 +32,7 @@ app.command()(run.publish)
 app.command("import")(run.import_)
 app.command()(export.export)
 app.command()(diff.diff)
+app.command()(serve.serve)
 app.add_typer(server.app, name="server")
 
 

@@ -1,0 +1,69 @@
+"""The flows that deployments run. Their parameters and docstrings are the forms in the UI."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from prefect import State, flow
+from prefect.runtime import deployment
+from pydantic import Field
+
+from draftset.flows.aftermath import HOOKS
+from draftset.flows.checking import check_servers
+from draftset.flows.conducting import conduct
+from draftset.flows.regenerate import regenerate as run_order
+from draftset.pipeline.order import Order, share_given_as
+
+_SHARE = r"^\s*((100|\d?\d(\.\d+)?)%|0?\.\d+|[01](\.0*)?)?\s*$"
+
+
+# The same name as the flow of `draftset run`, so that they share one history.
+@flow(name="draftset-run", persist_result=False, **HOOKS)
+async def regenerate(
+    recipe: str,
+    refresh: Annotated[str, Field(pattern=_SHARE)] = "",
+    pilot: Annotated[int, Field(ge=0)] = 0,
+) -> State[Any]:
+    """Generate what is new, changed or missing, and publish it if every gate passes.
+
+    Args:
+        recipe: The recipe's file, on the machine that does the run.
+        refresh: Also regenerate this share of the oldest conversations, from 0% to 100%.
+            Leave it empty for the recipe's own.
+        pilot: Above 0, try only this many conversations of each dataset, project the rest and
+            publish nothing.
+    """
+    share = share_given_as("refresh", refresh) if refresh.strip() else None
+    return await conduct(run_order(_order(recipe, refresh=share, pilot=pilot)))
+
+
+@flow(name="draftset-rerun", persist_result=False, **HOOKS)
+async def rerun(recipe: str, datasets: Annotated[list[str], Field(min_length=1)]) -> State[Any]:
+    """Mend or resample the rejected replies of chosen datasets, and publish if all then pass.
+
+    Args:
+        recipe: The recipe's file, on the machine that does the run.
+        datasets: The datasets to rerun. Their kept replies, and all other datasets, are reused.
+    """
+    return await conduct(run_order(_order(recipe, only=list(dict.fromkeys(datasets)))))
+
+
+@flow(name="draftset-check", persist_result=False)
+async def check(recipe: str) -> State[Any]:
+    """Probe the recipe's running servers, to catch one that lost its parsers. It starts none.
+
+    Args:
+        recipe: The recipe's file, on the machine that does the run.
+    """
+    return await conduct(check_servers(_order(recipe)))
+
+
+def _order(recipe: str, **asked: Any) -> Order:
+    path = str(Path(recipe).expanduser().absolute())
+    stem, _, kind = (deployment.name or "").rpartition("-")
+    return Order(
+        recipe=path,
+        command=shlex.join(["draftset", "run", path]),
+        rerun_form=f"{stem}-rerun" if kind in ("regenerate", "rerun") else "",
+        **asked,
+    )
