@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TypeVar
 
+import aiohttp
 import fsspec
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
@@ -123,6 +124,7 @@ class Folder:
                 if self.is_local:
                     with self._draft_beside(name) as draft:
                         draft.write_bytes(data)
+                        _flush_to_disk(draft)
                         os.link(draft, self.path(name))
                 else:
                     self._fs.pipe_file(self.path(name), data, mode="create")
@@ -171,7 +173,7 @@ class Folder:
             raise InputError(f"{failed}: {error}\n  Check {fix}.") from error
         except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"{failed}: {error}\n  Check the path or the bucket.") from error
-        except (OSError, BotoCoreError, ClientError) as error:
+        except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
             raise TransientError(
                 f"{failed}: {error}\n  Stored replies are safe. Run again once storage is back."
             ) from error

@@ -22,6 +22,11 @@ _LOCAL_SECONDS = 0.5
 _SHARED_SECONDS = 5
 
 
+class _LogFile(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """The journal reports a full disk. A traceback for each lost line would bury that."""
+
+
 class Run:
     """Leaving the `with` block never awaits, because a cancelled flow's awaits are cancelled too."""
 
@@ -95,7 +100,7 @@ class Run:
         """Prefect drops log lines while its API is down, so a copy stays here."""
         folder = Folder(self.job.store.local)
         folder.write(STATE_FILE, self.snapshot().model_dump_json().encode())
-        handler = RotatingFileHandler(folder.path("run.log"), "a", 10_000_000, 1, "utf-8")
+        handler = _LogFile(folder.path("run.log"), "a", 10_000_000, 1, "utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         ours = logging.getLogger("draftset")
         ours.setLevel(logging.DEBUG)

@@ -6,6 +6,7 @@ number, which only one contender can do.
 
 import logging
 import os
+import re
 import socket
 import threading
 import time
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Self
 
 import psutil
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from draftset.errors import DraftsetError, StoppedEarly
 from draftset.storage import Folder
@@ -24,6 +25,8 @@ from draftset.storage import Folder
 logger = logging.getLogger(__name__)
 
 LIFETIME = 300.0
+
+_given_up: set[str] = set()  # by this process, which storage may have been too broken to hear
 
 
 class Holder(BaseModel):
@@ -37,6 +40,8 @@ class Holder(BaseModel):
 
     @property
     def is_alive(self) -> bool:
+        if self.token in _given_up:
+            return False
         if self.expires == 0 or self.machine != _machine():
             return self.expires > time.time()
         with suppress(psutil.NoSuchProcess):
@@ -78,15 +83,17 @@ class Lease:
                     f"If its machine died, its lease ends within {self._lifetime / 60:.0f} minutes."
                 )
             self._folder.create(f"{number + 1:08d}.json", self._claim(self._lifetime))
-        for name in self._folder.names():
-            if name < self._name:
-                self._folder.remove(name)
+        with suppress(DraftsetError):  # the lease is ours either way
+            for name in self._names():
+                if name < self._name:
+                    self._folder.remove(name)
         self._renewer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._renewer.join()
+        _given_up.add(self.token)
         with suppress(DraftsetError):  # it will expire
             self._folder.write(self._name, self._claim(None))
 
@@ -111,10 +118,18 @@ class Lease:
                 logger.warning("Could not renew the lease. %s", error)
 
     def _newest(self) -> tuple[int, Holder | None]:
-        while names := self._folder.names():
-            if data := self._folder.read(names[-1]):  # gone if a new holder has tidied up
-                return int(Path(names[-1]).stem), Holder.model_validate_json(data)
+        while names := self._names():
+            data = self._folder.read(names[-1])
+            if data is None:
+                continue  # a new holder has tidied up
+            number = int(Path(names[-1]).stem)
+            with suppress(ValidationError):
+                return number, Holder.model_validate_json(data)
+            return number, None  # torn by a power failure, which its holder did not survive
         return 0, None
+
+    def _names(self) -> list[str]:
+        return [name for name in self._folder.names() if re.fullmatch(r"\d{8}\.json", name)]
 
     def _claim(self, seconds: float | None) -> bytes:
         holder = Holder(
