@@ -1,4 +1,4 @@
-"""The vocabulary: a conversation leads to calls, a call gets a reply, a stored reply is an attempt."""
+"""The vocabulary: a conversation makes calls, a call gets a reply, and stored it is an attempt."""
 
 from typing import Any, Literal, TypeAlias
 

@@ -1,5 +1,5 @@
-from draftset.prompts.sources import is_hub_id
 from draftset.recipe.loading import load_recipe
+from draftset.recipe.paths import is_hub_id
 from tests.rig import ROOT
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from draftset.errors import InputError, TransientError
 from draftset.prompts.prepare import fingerprint
-from draftset.prompts.sources import is_hub_id
+from draftset.recipe.paths import is_hub_id
 from draftset.storage import Folder
 from tests.prompts.loopback_hub import serving
 from tests.prompts.rows import ids, numbered, outcomes, recipe_of, selections, write

@@ -32,7 +32,7 @@ class Ledger:
         return self.settings.token_budget or float("inf")
 
     def walks(self, redo: Redo | None = None) -> Iterator[list[Walk]]:
-        """Each conversation's samples, in the seeded order, until stored replies fill the budget."""
+        """Each conversation's samples, in the seeded order, until the budget is filled."""
         tokens, samples = 0, range(self.settings.samples)
         for conversation in islice(conversations(self.selection, self.output), self.pilot or None):
             walks = [

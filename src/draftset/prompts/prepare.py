@@ -87,7 +87,7 @@ class _Job:
         self._shelf = Shelf(output)
         self._s3_options = output.options
         self._source = locate(self.settings, output.options)
-        self._evaluations = [SourceSettings.model_validate(e) for e in recipe.decontaminate]
+        self._evaluations = recipe.decontaminate
         # Rounded up, so that a small change of the limit does not read a large source again.
         limit = self.settings.limit
         self._depth = 1 << (limit + spare + 1000).bit_length() if limit else None

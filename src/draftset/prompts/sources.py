@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -17,9 +16,8 @@ from draftset.errors import InputError, TransientError
 from draftset.prompts import hub
 from draftset.prompts.files import FORMATS, SourceFile, format_of
 from draftset.recipe.dataset import SourceSettings
+from draftset.recipe.paths import is_hub_id, looks_like_hub_id
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_OTHER_FILES = (".txt", ".xlsx", ".xls", ".zip", ".tar", ".yaml", ".yml", ".md")
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
@@ -32,16 +30,6 @@ class Source(Protocol):
 
     def provenance(self) -> dict[str, str]:
         """Once the files are read: the config, split, revision and licence, where known."""
-
-
-def is_hub_id(source: str, base: Path = Path()) -> bool:
-    """`owner/name`, unless it ends like a file or `owner` is a folder in `base`."""
-    owner = base / source.partition("/")[0]
-    return _could_be_hub_id(source) and not os.path.exists(owner)  # noqa: PTH110 (never raises)
-
-
-def _could_be_hub_id(source: str) -> bool:
-    return bool(_HUB_ID.fullmatch(source)) and format_of(source) not in FORMATS + _OTHER_FILES
 
 
 def locate(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Source:
@@ -76,7 +64,7 @@ def _is_data(relative: PurePath) -> bool:
 
 def _nothing_at(source: str) -> InputError:
     advice = "Check the path. Prompts are read from JSON, JSON Lines, Parquet, CSV and TSV files."
-    if _could_be_hub_id(source):
+    if looks_like_hub_id(source):
         advice += f"\n  It is not taken for a Hub id, as {source.partition('/')[0]} exists here."
     return InputError(f"Found no prompt file at {source}\n  {advice}")
 

@@ -41,10 +41,8 @@ def _problem(detail: ErrorDetails) -> str:
 
 def _suggestion(where: KeyPath) -> str:
     key = str(where[-1]).lower()
-    section = ".".join(str(part) for part in where[:-1] if part != "Family")
-    if where[0] in ("datasets", "output") and len(where) > 2:  # under a name or a list position
-        hidden = 1 if where[0] == "datasets" else 2
-        section = ".".join(str(part) for n, part in enumerate(where[:-1]) if n != hidden)
+    parents = (where[0], *where[2:-1]) if where[0] == "datasets" else where[:-1]  # less its name
+    section = ".".join(part for part in parents if isinstance(part, str) and part != "Family")
     known = list(_keys(Recipe, ""))
     siblings = [name for parent, name in known if parent == section]
     elsewhere = [f"{parent}.{name}".lstrip(".") for parent, name in known if name == key]

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from draftset.recipe.dataset import DatasetSettings
+from draftset.recipe.dataset import DatasetSettings, SourceSettings
 from draftset.recipe.gates import GateSettings
 from draftset.recipe.model import ModelSettings, SamplingSettings
 from draftset.recipe.output import OutputSettings
 from draftset.recipe.schedule import ScheduleSettings
 from draftset.recipe.server import ServerSettings
-from draftset.settings import Settings, Share, Texts
+from draftset.settings import Settings, Share, as_list
 
 S = TypeVar("S", bound=Settings)
 
@@ -41,7 +41,10 @@ class Recipe(Settings):
     """The prompts, by a name of your choice. Of duplicates, the earlier dataset keeps its copy."""
     seed: int = 0
     """Fixes which conversations a `limit` or a `token_budget` takes."""
-    decontaminate: Texts = []
+    decontaminate: Annotated[
+        list[SourceSettings],
+        BeforeValidator(as_list, json_schema_input_type=str | list[SourceSettings]),
+    ] = []
     """Evaluation sets, as sources. Conversations that nearly copy one of their prompts are
     skipped."""
     gates: GateSettings = GateSettings()

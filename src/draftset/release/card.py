@@ -19,7 +19,7 @@ rows = load_dataset("PATH_OF_THIS_FOLDER")
 
 `input_ids` are the prompt ids that the model saw, then the ids that it sampled. `loss_mask` is 1 on
 every sampled token, the stop token included, and is not shifted. A row with `finish_reason`
-`length` was cut by the token limit. One with `exact` false was imported from text and encoded again.
+`length` was cut by the token limit. One with `exact` false was imported from text.
 
 {table}
 

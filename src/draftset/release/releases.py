@@ -1,6 +1,7 @@
 """An output's releases: finding one by its content, naming the latest, and pruning."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 import msgspec
@@ -21,7 +22,10 @@ class Releases:
 
     def new_id(self, content: str) -> str:
         """Sorts by time, and ends in the digest of what the release holds."""
-        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{content[:_CONTENT_DIGITS]}"
+        taken = {name.rpartition("-")[0] for name in self._names()}
+        while (second := f"{datetime.now(UTC):%Y%m%d-%H%M%S}") in taken:
+            time.sleep(0.05)
+        return f"{second}-{content[:_CONTENT_DIGITS]}"
 
     def find(self, content: str) -> Release | None:
         """The release with this content, if all its files are still there."""

@@ -34,7 +34,7 @@ async def probe_token_ids(
     failure = Probe(
         name="token_ids",
         outcome="failed",
-        detail=f"{asked.get(wanted, '/generate gives no')} token ids, and text cannot rebuild them.",
+        detail=f"{asked.get(wanted, '/generate gives no')} token ids, which text cannot replace.",
         fix="Use SGLang 0.5.20 or later, or vLLM"
         + ("." if expected.family.chat_only else "; or older SGLang with `server.engine: auto`."),
         curl=asker.curl(one_token_call(expected), return_token_ids=True),
