@@ -1,0 +1,130 @@
+"""What real SGLang cannot be made to do. tests/test_real_sglang.py has the rest."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from draftset.errors import DraftsetError
+from draftset.pipeline.bring_up import expected_of
+from draftset.servers.health import wait_until_healthy
+from draftset.servers.probes import check_server
+from tests.rig import needs
+from tests.rig.processes import free_port
+from tests.rig.project import command
+from tests.rig.scripted import PROBE_QUESTION
+
+
+@pytest.fixture
+def check(project):
+    async def check(server, key=""):
+        expected = expected_of(project.job(), [], needs_tools=True)
+        return await check_server(server.url, key, expected)
+
+    return check
+
+
+def outcomes(checkup):
+    return {probe.name: probe.outcome for probe in checkup.probes if probe.outcome != "passed"}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "engine"),
+    [("vllm", "chat"), ("bare", "chat"), ("0.5.9", "native"), ("router", "native")],
+)
+async def test_the_probes_pick_the_engine_and_need_no_information_endpoint(
+    scripted, check, dialect, engine
+):
+    checkup = await check(scripted(dialect=dialect))
+    assert (checkup.failure, checkup.engine) == ("", engine)
+
+
+@pytest.mark.parametrize(
+    ("parser", "cause"), [(None, "is not parsing reasoning"), ("kimi", "wrong reasoning parser")]
+)
+async def test_a_missing_parser_is_told_from_a_wrong_one_by_behaviour_alone(
+    scripted, check, parser, cause
+):
+    checkup = await check(scripted(dialect="bare", reasoning_parser=parser))
+    assert cause in checkup.failure
+    assert "--reasoning-parser kimi_k2" in checkup.failure
+
+
+async def test_a_model_that_does_not_reason_is_not_blamed_on_the_flags(scripted, check):
+    server = scripted()
+    server.rule(PROBE_QUESTION, skip_reasoning=True)
+    failure = (await check(server)).failure
+    assert "the model that does not reason" in failure
+    assert "Restart it" not in failure
+
+
+async def test_a_model_that_declines_the_tool_is_inconclusive(scripted, check):
+    server = scripted()
+    server.rule("weather", text="No need.</think>It is sunny.")
+    checkup = await check(server)
+    assert (outcomes(checkup), checkup.failure) == ({"tools": "inconclusive"}, "")
+
+
+async def test_a_server_that_gives_no_token_ids_is_refused(scripted, check, project):
+    project.set(server={"engine": "chat"})
+    assert "Chat gives no token ids" in (await check(scripted(dialect="0.5.9"))).failure
+
+
+async def test_another_model_is_refused_unless_the_recipe_says_to_go_on(scripted, check, project):
+    server, tokenizer = scripted(), project.settings["model"]["id"]
+    project.set(model={"id": "org/tiny_kimi.5", "tokenizer": tokenizer})
+    assert outcomes(await check(server)) == {"model": "failed"}
+    assert outcomes(await check(project.set(server={"ignore_probes": ["model"]}) and server)) == {
+        "model": "ignored"
+    }
+
+
+@pytest.mark.parametrize("dialect", ["1.0.1", "0.5.9"])
+async def test_another_chat_template_is_refused(scripted, check, project, tmp_path, dialect):
+    ours = shutil.copytree(project.settings["model"]["id"], tmp_path / "tokenizer")
+    template = ours / "chat_template.jinja"
+    template.write_text("[BOS]" + template.read_text())
+    project.set(model={"tokenizer": str(ours)})
+    assert outcomes(await check(scripted(dialect=dialect))) == {"prompt": "failed"}
+
+
+async def test_a_wrong_key_is_named_and_no_key_is_ever_kept(scripted, check):
+    server = scripted(dialect="0.5.9", api_key="sk-right")
+    refused = await check(server, "sk-wrong")
+    assert "refuses our API key" in refused.failure
+    accepted = await check(server, "sk-right")
+    assert not accepted.failure
+    assert "sk-" not in refused.model_dump_json() + accepted.model_dump_json()
+
+
+async def test_the_curl_line_shows_the_fault(scripted, check):
+    needs.program("curl")
+    checkup = await check(scripted(reasoning_parser=None))
+    line = next(probe.curl for probe in checkup.probes if probe.name == "reasoning")
+    answer = json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout)
+    assert "</think>" in answer["choices"][0]["message"]["content"]
+
+
+async def test_a_launched_server_that_dies_fails_at_once_with_its_log():
+    with pytest.raises(DraftsetError, match=r"(?s)died while starting.*CUDA out of memory"):
+        await wait_until_healthy(
+            f"http://127.0.0.1:{free_port()}", "", 3600, lambda: "CUDA out of memory"
+        )
+
+
+def test_the_probe_command_exits_1_and_names_the_flag(scripted):
+    server = scripted(tool_call_parser=None)
+    result = command("probe", f"{server.url}/v1")
+    assert result.status == 1
+    assert "--tool-call-parser kimi_k2" in result.err
+    server.set(tool_call_parser="kimi_k2")
+    result = command("probe", server.url, "--json")
+    assert (result.status, json.loads(result.out)["ok"]) == (0, True)
+
+
+def test_the_probe_command_names_a_server_that_it_cannot_reach():
+    url = f"http://127.0.0.1:{free_port()}"
+    result = command("probe", url)
+    assert result.status == 1
+    assert f"Health probe failed on {url}" in result.err

@@ -1,0 +1,152 @@
+import errno
+import json
+import os
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from draftset.errors import DraftsetError, InputError, TransientError
+from draftset.gates import verdict
+from draftset.store import store as store_module
+from draftset.store.segments import Segments
+from tests.rig.releases import fill_store
+
+
+@pytest.fixture
+def filled(project):
+    project.prompts("a", 10)
+    fill_store(project)
+    return project
+
+
+@pytest.fixture
+def records(filled):
+    return list(filled.job().store.newest_first())
+
+
+def new_process():
+    store_module._indexes.clear()
+
+
+def segments_of(project):
+    return sorted(Path(project.output, "store/segments").iterdir())
+
+
+def journal_holding(project, records):
+    """The store as a killed run leaves it."""
+    for segment in segments_of(project):
+        segment.unlink()
+    store = project.job().store
+    for record in records:
+        store.journal.append(record)
+    return next(store.local.glob("*.journal"))
+
+
+def test_a_journal_cut_at_any_byte_keeps_every_whole_reply(filled, records):
+    path = journal_holding(filled, records[:2])
+    data, journal = path.read_bytes(), filled.job().store.journal
+    counts = []
+    for length in range(len(data) + 1):
+        path.write_bytes(data[:length])
+        read = list(journal.unsealed())
+        assert read == records[: len(read)]
+        counts.append(len(read))
+    assert counts == sorted(counts)
+    assert counts[-2:] == [1, 2]
+
+
+def test_a_damaged_frame_costs_only_its_own_reply(filled, records):
+    path = journal_holding(filled, records)
+    path.write_bytes(
+        path.read_bytes().replace(records[3].output_ids, bytes(len(records[3].output_ids)))
+    )
+    filled.job().store.journal.seal()
+    assert filled.plans()["a"].to_generate == 1
+
+
+def test_sealing_again_after_a_kill_between_the_write_and_the_unlink_stores_nothing_twice(
+    filled, records
+):
+    path = journal_holding(filled, records)
+    data = path.read_bytes()
+    filled.job().store.journal.seal()
+    path.write_bytes(data)
+    filled.job().store.journal.seal()
+    assert sorted(r.key for r in filled.job().store.newest_first()) == sorted(
+        r.key for r in records
+    )
+
+
+def test_a_reply_that_a_full_disk_refuses_is_sealed_from_memory(filled, records, monkeypatch):
+    journal_holding(filled, records[:9])
+    journal, write = filled.job().store.journal, os.write
+
+    def write_a_little(descriptor, data):
+        write(descriptor, data[:20])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write_a_little)
+        with pytest.raises(TransientError, match="No space left"):
+            journal.append(records[9])
+    journal.seal()
+    assert filled.plans()["a"].to_generate == 0
+
+
+def test_planning_reads_no_tokens_and_with_the_cache_no_segment(filled, monkeypatch):
+    asked, read = [], Segments.read
+    monkeypatch.setattr(Segments, "read", lambda *args: asked.append(args[3]) or read(*args))
+    new_process()
+    assert filled.plans()["a"].reused_replies == 10
+    assert asked
+    assert not {"prompt_ids", "output_ids", "reasoning", "content", "call"} & set(asked[0])
+    job = filled.job()
+    job.store.index(job.rules).save()
+    asked.clear()
+    new_process()
+    assert filled.plans()["a"].reused_replies == 10
+    assert not asked
+
+
+def test_the_cache_never_vouches_for_a_segment_that_is_gone(filled):
+    job = filled.job()
+    job.store.index(job.rules).save()
+    before = job.store.digest()
+    segments_of(filled)[0].unlink()
+    assert filled.plans()["a"].to_generate == 10
+    assert job.store.digest() != before
+
+
+def test_a_damaged_cache_is_built_again(filled):
+    Path(filled.output, "store/index.parquet").write_bytes(b"PAR1 and then nonsense")
+    new_process()
+    assert filled.plans()["a"].reused_replies == 10
+
+
+def test_a_damaged_segment_is_named_and_never_published(filled):
+    segment = segments_of(filled)[0]
+    data = bytearray(segment.read_bytes())
+    column = (
+        pq.read_metadata(segment)
+        .row_group(0)
+        .column(pq.read_schema(segment).names.index("output_ids"))
+    )
+    data[column.data_page_offset + column.total_compressed_size - 5] ^= 0xFF
+    segment.write_bytes(data)
+    with pytest.raises(DraftsetError, match=f"{segment.name} is damaged"):
+        filled.publish()
+
+
+def test_verdicts_are_worked_out_again_when_the_rules_change(filled, monkeypatch):
+    job = filled.job()
+    job.store.index(job.rules).save()
+    monkeypatch.setattr(verdict, "_RULES_VERSION", -1)
+    monkeypatch.setattr(verdict, "_CHECKS", [("repetition", lambda *_: True)])
+    assert filled.accounts()["a"].rejected == {"repetition": 10}
+
+
+def test_a_store_of_a_newer_format_is_refused(filled):
+    Path(filled.output, "store/format.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match=r"format version 2.*Upgrade draftset"):
+        filled.job().store.create()
