@@ -9,7 +9,7 @@ from msgspec import Struct
 from draftset.engines.connection import Connection
 from draftset.engines.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, Reply, ToolCall, View
+from draftset.records import Call, Message, Reply, ToolCall, View
 
 
 class _Function(Struct):
@@ -74,12 +74,12 @@ class Completion(Struct):
 def request_body(model: str, call: Call) -> dict[str, Any]:
     return {
         "model": model,
-        "messages": call.messages,
+        "messages": [_with_both_names(message) for message in call.messages],
         **({"tools": call.tools} if call.tools else {}),
         **call.sampling,
         "max_tokens": call.max_tokens,
         "chat_template_kwargs": call.template_options,
-        # SGLang passes its own reasoning_effort to the template, so it must be given there too.
+        # vLLM renders gpt-oss without a template, and reads the effort only from here.
         **{key: call.template_options[key] for key in call.template_options.keys() & _TOP_LEVEL},
         "return_token_ids": True,
         "return_spec_tokens_details": True,
@@ -87,6 +87,12 @@ def request_body(model: str, call: Call) -> dict[str, Any]:
 
 
 _TOP_LEVEL = {"reasoning_effort"}
+
+
+def _with_both_names(message: Message) -> Message:
+    """Some versions of vLLM drop `reasoning_content` from the history without a word."""
+    reasoning = message.get("reasoning_content")
+    return message | {"reasoning": reasoning} if reasoning else message
 
 
 class ChatEngine:
@@ -99,7 +105,8 @@ class ChatEngine:
         self._context = context
 
     async def generate(self, call: Call) -> Reply:
-        body = request_body(self._model, call)
+        # As the native engine does: some copies of Kimi's config name the wrong stop token.
+        body = request_body(self._model, call) | {"stop_token_ids": self._tokenizer.stop_ids}
         if call.max_tokens >= self._context:
             del body["max_tokens"]  # without one, the server stops where the context ends
         try:

@@ -1,11 +1,13 @@
 """A family is a row of data that says how one kind of model writes its replies."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from draftset.settings import Settings
+
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "repetition_penalty")
 
 
 class Family(Settings):
@@ -28,20 +30,18 @@ class Family(Settings):
     stop_tokens: list[str] = []
     """The tokens that end a turn; the first ends an ordinary answer."""
     tool_markers: list[str] = []
-    """Every marker that a tool call is written with; the first begins the calls."""
+    """Every marker that a tool call is written with; the first two open and close the calls."""
     tool_call_pattern: str = ""
     """A regular expression for one call, with the groups `name` and `arguments`."""
     argument_pattern: str = ""
     """For arguments that are not JSON: one argument, with the groups `key` and `value`."""
     tool_call_id: str = "call_{index}"
     """The form of call ids in the history, from `{name}` and `{index}`."""
-    history_arguments: Literal["object", "text"] = "object"
-    """How the chat template wants the arguments of earlier calls."""
     chat_only: bool = False
     """Only a server can render and parse this family, so it needs the chat engine."""
-    thinking_sampling: dict[str, Any] = {}
+    thinking_sampling: dict[str, float] = {}
     """The maker's sampling with thinking on."""
-    instant_sampling: dict[str, Any] = {}
+    instant_sampling: dict[str, float] = {}
     """The maker's sampling with thinking off."""
 
     @property
@@ -51,6 +51,13 @@ class Family(Settings):
     @property
     def think_markers(self) -> list[str]:
         return [marker for marker in (self.think_open, self.think_close) if marker]
+
+    @property
+    def call_marker(self) -> str:
+        """The marker that begins each call or, failing that, all of them. Empty if unknown."""
+        pattern = self.tool_call_pattern.replace("\\", "")
+        markers = [*filter(pattern.startswith, self.tool_markers), *self.tool_markers]
+        return markers[0] if pattern else ""
 
     @property
     def before_thought(self) -> str:
@@ -80,3 +87,22 @@ class Family(Settings):
         if "{index}" not in form:
             raise ValueError("needs {index}, so that calls differ")
         return form
+
+    @field_validator("thinking_sampling", "instant_sampling")
+    @classmethod
+    def _names_known_settings(cls, sampling: dict[str, float]) -> dict[str, float]:
+        if unknown := sorted(sampling.keys() - _SAMPLING):
+            raise ValueError(f"{unknown[0]} is not one of {', '.join(_SAMPLING)}")
+        return sampling
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        for given, needed in (
+            ("think_open", "think_close"),
+            ("think_close", "think_open"),
+            ("tool_call_pattern", "tool_markers"),
+            ("argument_pattern", "tool_call_pattern"),
+        ):
+            if getattr(self, given) and not getattr(self, needed):
+                raise ValueError(f"`{given}` needs `{needed}` too")
+        return self

@@ -8,6 +8,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from draftset.families.family import Family
 from draftset.records import Tool, ToolCall, View
 
@@ -32,7 +34,7 @@ def _split_reasoning(family: Family, text: str, mid_thought: bool) -> tuple[str,
 def _split_tool_calls(
     family: Family, answer: str, tools: list[Tool]
 ) -> tuple[str, tuple[ToolCall, ...]]:
-    if not (family.tool_call_pattern and family.tool_markers):
+    if not family.tool_call_pattern:
         return answer, ()
     content, marker, rest = answer.partition(family.tool_markers[0])
     section = marker + rest
@@ -50,18 +52,27 @@ def _tool_call(family: Family, match: re.Match[str], tools: list[Tool]) -> ToolC
     name, arguments = match["name"].strip(), match["arguments"].strip()
     if not family.argument_pattern:
         return ToolCall(name, arguments)
+    pattern = re.compile(family.argument_pattern, re.DOTALL)
+    if pattern.sub("", arguments).strip():
+        return ToolCall(name, arguments)  # not JSON, so no argument is lost unnoticed
     declared: Tool = next((t["function"] for t in tools if t["function"]["name"] == name), {})
     properties = (declared.get("parameters") or {}).get("properties", {})
-    values = {
-        found["key"].strip(): _typed(found["value"], properties.get(found["key"].strip()))
-        for found in re.finditer(family.argument_pattern, match["arguments"], re.DOTALL)
-    }
-    return ToolCall(name, json.dumps(values, ensure_ascii=False))
+    texts = {found["key"].strip(): found["value"] for found in pattern.finditer(arguments)}
+    pairs = (f"{_quoted(key)}: {_as_json(texts[key], properties.get(key))}" for key in texts)
+    return ToolCall(name, "{" + ", ".join(pairs) + "}")
 
 
-def _typed(text: str, schema: Any) -> Any:
+def _as_json(text: str, schema: Any) -> str:
     """XML-style arguments are all text, so only the schema can tell 42 from "42"."""
-    if not (isinstance(schema, dict) and schema.get("type") == "string"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text)
-    return text
+    kind = schema.get("type") if isinstance(schema, dict) else None
+    if kind != "string":
+        # Qwen3.5's template writes True, so its models do.
+        value = text.strip().lower() if kind == "boolean" else text.strip()
+        with suppress(msgspec.DecodeError, RecursionError):
+            msgspec.json.decode(value)
+            return value
+    return _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

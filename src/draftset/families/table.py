@@ -16,6 +16,12 @@ class _Row(NamedTuple):
     in_name: str  # for a server whose template is out of reach
 
 
+def _short_of(opener: str) -> str:
+    """Any text that does not run into the next opener. With a bare `.*?`, a reply that loops on
+    the opener would take quadratic time."""
+    return rf"(?:(?!{re.escape(opener)}).)*?"
+
+
 _THINKS: dict[str, Any] = {"think_open": "<think>", "think_close": "</think>"}
 _SPACED = "{open}\n{reasoning}\n{close}\n\n"
 _KIMI: dict[str, Any] = {
@@ -28,8 +34,9 @@ _KIMI: dict[str, Any] = {
         "<|tool_call_argument_begin|>",
         "<|tool_call_end|>",
     ],
-    "tool_call_pattern": r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<:]+):\d+\s*"
-    r"<\|tool_call_argument_begin\|>(?P<arguments>.*?)<\|tool_call_end\|>",
+    "tool_call_pattern": r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<]+):\d+\s*"
+    rf"<\|tool_call_argument_begin\|>(?P<arguments>{_short_of('<|tool_call_begin|>')})"
+    r"<\|tool_call_end\|>",
     "tool_call_id": "functions.{name}:{index}",
     "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
 }
@@ -38,14 +45,15 @@ _QWEN: dict[str, Any] = {
     "stop_tokens": ["<|im_end|>", "<|endoftext|>"],
     "tool_markers": ["<tool_call>", "</tool_call>"],
     "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"]+)"\s*,'
-    r'\s*"arguments"\s*:(?P<arguments>.*?)\}\s*</tool_call>',
+    rf'\s*"arguments"\s*:(?P<arguments>{_short_of("<tool_call>")})\}}\s*</tool_call>',
     "instant_sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20},
 }
 _QWEN_XML: dict[str, Any] = _QWEN | {
     "tool_call_parser": "qwen3_coder",
-    "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^>\n]+)>"
-    r"(?P<arguments>.*?)</function>\s*</tool_call>",
-    "argument_pattern": r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
+    "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^<>\n]+)>"
+    rf"(?P<arguments>{_short_of('<tool_call>')})</function>\s*</tool_call>",
+    "argument_pattern": r"<parameter=(?P<key>[^<>\n]+)>"
+    rf"\n?(?P<value>{_short_of('<parameter=')})\n?</parameter>",
 }
 _DEEPSEEK: dict[str, Any] = _THINKS | {
     "stop_tokens": ["<｜end▁of▁sentence｜>"],
@@ -56,7 +64,6 @@ _DEEPSEEK: dict[str, Any] = _THINKS | {
         "<｜tool▁sep｜>",
         "<｜tool▁call▁end｜>",
     ],
-    "history_arguments": "text",
     "thinking_sampling": {"temperature": 0.6, "top_p": 0.95},
     "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
 }
@@ -72,8 +79,10 @@ _GLM: dict[str, Any] = _THINKS | {
         "<arg_value>",
         "</arg_value>",
     ],
-    "tool_call_pattern": r"<tool_call>\s*(?P<name>[^\s<]+)(?P<arguments>.*?)</tool_call>",
-    "argument_pattern": r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
+    "tool_call_pattern": r"<tool_call>\s*(?P<name>[^\s<]++)"
+    rf"(?P<arguments>{_short_of('<tool_call>')})</tool_call>",
+    "argument_pattern": r"<arg_key>(?P<key>[^<]+)</arg_key>\s*"
+    rf"<arg_value>(?P<value>{_short_of('<arg_key>')})</arg_value>",
     "thinking_sampling": {"temperature": 1.0, "top_p": 0.95},
     "instant_sampling": {"temperature": 1.0, "top_p": 0.95},
 }
@@ -110,7 +119,8 @@ _ROWS = [
             },
             **_THINKS | _QWEN_XML,
         ),
-        ("<|im_start|>", "<function=", "<think>"),
+        # Nemotron and others borrow this format, but not this sampling. They have no vision.
+        ("<|im_start|>", "<function=", "<think>", "<|vision_start|>"),
         r"qwen3\.[5-9]",
     ),
     _Row(
@@ -122,12 +132,28 @@ _ROWS = [
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
             **_THINKS | _QWEN,
         ),
-        ("<|im_start|>", "<tool_call>", "<think>"),
-        r"(?<!distill-)(?<!0528-)qwen3(?!.*(instruct|coder))",
+        ("<|im_start|>", "<function-name>", "<think>", "enable_thinking"),
+        r"(?<!distill-)(?<!0528-)qwen3(?!.*(instruct|coder|thinking))",
+    ),
+    _Row(
+        Family(
+            name="qwen3_thinking",
+            thought_format=_SPACED,
+            reasoning_parser="qwen3-thinking",
+            thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
+            **_THINKS | _QWEN,
+        ),
+        ("<function-name>", r"<|im_start|>assistant\n<think>"),
+        r"qwen3.*thinking|qwq",
+    ),
+    _Row(
+        Family(name="qwen3_coder", **_QWEN_XML),
+        ("<|im_start|>", "<tool_call>", "<function="),
+        r"qwen3-coder",
     ),
     _Row(
         Family(name="qwen_instruct", **_QWEN),
-        ("<|im_start|>", "<tool_call>", '"name": <function-name>'),
+        ("<|im_start|>", "<tool_call>", "<function-name>"),
         r"qwen.*instruct",
     ),
     _Row(
@@ -137,7 +163,7 @@ _ROWS = [
             reasoning_parser="deepseek-v3",
             tool_call_parser="deepseekv31",
             tool_call_pattern=r"<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>"
-            r"(?P<arguments>.*?)<｜tool▁call▁end｜>",
+            rf"(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})<｜tool▁call▁end｜>",
             **_DEEPSEEK,
         ),
         ("<｜Assistant｜>", "<｜tool▁sep｜>", "thinking is defined"),
@@ -150,7 +176,7 @@ _ROWS = [
             reasoning_parser="deepseek-r1",
             tool_call_parser="deepseekv3",
             tool_call_pattern=r"<｜tool▁call▁begin｜>function<｜tool▁sep｜>(?P<name>[^\n<]+)\n"
-            r"```json\n(?P<arguments>.*?)\n```<｜tool▁call▁end｜>",
+            rf"```json\n(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})\n```<｜tool▁call▁end｜>",
             **_DEEPSEEK,
         ),
         ("<｜Assistant｜>", "<｜tool▁sep｜>", "</think>"),
@@ -159,7 +185,7 @@ _ROWS = [
     _Row(
         Family(name="glm4_7", tool_call_parser="glm47", **_GLM),
         ("[gMASK]", "<arg_key>", "clear_thinking"),
-        r"glm-4\.7",
+        r"glm-(4\.7|5)",
     ),
     _Row(
         Family(name="glm4_5", tool_call_parser="glm", **_GLM),
@@ -174,9 +200,11 @@ _ROWS = [
             tool_call_parser="minimax-m2",
             thought_format=_SPACED,
             stop_tokens=["[e~["],
-            tool_markers=["<minimax:tool_call>", "</minimax:tool_call>"],
-            tool_call_pattern=r'<invoke name="(?P<name>[^"]+)">(?P<arguments>.*?)</invoke>',
-            argument_pattern=r'<parameter name="(?P<key>[^"]+)">(?P<value>.*?)</parameter>',
+            tool_markers=["<minimax:tool_call>", "</minimax:tool_call>", "</invoke>"],
+            tool_call_pattern=r'<invoke name="(?P<name>[^"]+)">'
+            rf"(?P<arguments>{_short_of('<invoke name=')})</invoke>",
+            argument_pattern=r'<parameter name="(?P<key>[^"]+)">'
+            rf"(?P<value>{_short_of('<parameter name=')})</parameter>",
             thinking_sampling={"temperature": 1.0, "top_p": 0.95, "top_k": 40},
             **_THINKS,
         ),
@@ -208,12 +236,14 @@ def family_named(name: str) -> Family:
     return FAMILIES[name]
 
 
-def family_of_template(template: str) -> Family | None:
-    """None for an unknown model that seems to reason: as `plain`, nothing would gate that."""
+def family_of_template(template: str, model_name: str = "") -> Family | None:
+    """None for an unknown model that seems to reason: in a family that does not, nothing would
+    gate its reasoning."""
+    seems_to_reason = re.search(r"think|reason", model_name, re.IGNORECASE) or "think>" in template
     for row in _ROWS:
         if all(sign in template for sign in row.in_template):
-            return row.family
-    return None if re.search(r"think|reasoning", template, re.IGNORECASE) else PLAIN
+            return None if seems_to_reason and not row.family.reasons else row.family
+    return None if seems_to_reason or re.search(r"(?i)think|reasoning", template) else PLAIN
 
 
 def family_of_name(model_name: str) -> Family | None:

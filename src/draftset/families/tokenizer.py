@@ -3,7 +3,9 @@
 import re
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -15,7 +17,16 @@ from draftset.families import model_files
 from draftset.families.family import Family
 from draftset.families.parsing import parse_reply
 from draftset.families.table import FAMILIES, family_named, family_of_template
-from draftset.records import Call, Message, TokenIds, View
+from draftset.records import Call, Message, TokenIds, Tool, View
+
+_TOOL: Tool = {
+    "type": "function",
+    "function": {
+        "name": "look_up",
+        "description": "Find a word",
+        "parameters": {"type": "object", "properties": {}},
+    },
+}
 
 
 class TemplateError(Exception):
@@ -90,7 +101,7 @@ class ChatTokenizer:
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    [self._as_the_template_wants(message) for message in call.messages],
+                    [_with_parsed_arguments(message) for message in call.messages],
                     tools=call.tools or None,
                     tokenize=False,
                     add_generation_prompt=True,
@@ -113,16 +124,20 @@ class ChatTokenizer:
 
     def opens_thought(self, prompt_ids: TokenIds) -> bool:
         marker = self.family.think_open
-        return bool(marker) and self.decode(prompt_ids[-8:]).rstrip().endswith(marker)
+        return bool(marker) and self.decode(prompt_ids[-32:]).rstrip().endswith(marker)
 
-    def _as_the_template_wants(self, message: Message) -> Message:
-        if "tool_calls" not in message or self.family.history_arguments == "text":
-            return message
-        calls = []
-        for call in message["tool_calls"]:
-            arguments = msgspec.json.decode(call["function"]["arguments"])
-            calls.append(call | {"function": call["function"] | {"arguments": arguments}})
-        return message | {"tool_calls": calls}
+    def require_tools(self, dataset: str, template_options: dict[str, Any]) -> None:
+        """DeepSeek's templates, among others, take `tools` and print nothing of them."""
+        question = [{"role": "user", "content": "Hello"}]
+        with suppress(TemplateError):
+            if "look_up" in self.render(Call(question, [_TOOL], {}, template_options, False, 1)):
+                return
+        raise InputError(
+            f"Dataset {dataset} declares tools, and the chat template of {self.source} leaves "
+            "them out, so the model would never see them.\n  Remove the dataset, or use a "
+            "template that declares tools, both in `model.tokenizer` and on the server "
+            "(--chat-template)."
+        )
 
     def _check_markers(self) -> None:
         for marker in self.family.think_markers:
@@ -137,13 +152,25 @@ class ChatTokenizer:
 _load = cache(model_files.load_tokenizer)
 
 
+def _with_parsed_arguments(message: Message) -> Message:
+    """SGLang and vLLM hand every template the arguments of earlier calls as objects."""
+    if "tool_calls" not in message:
+        return message
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = msgspec.json.decode(call["function"]["arguments"])
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls}
+
+
 def _choose_family(source: str, asked: str | Family, template: str) -> Family:
     if isinstance(asked, Family):
         return asked
-    family = family_named(asked) if asked else family_of_template(template)
+    family = family_named(asked) if asked else family_of_template(template, PurePath(source).name)
     if family is None:
         raise InputError(
             f"{source} seems to reason, but its chat template is of no known family.\n"
-            f"  Set `model.family` to one of {', '.join(FAMILIES)}, or define your own there."
+            "  Define its family in `model.family`, or name there one whose replies are written "
+            f"the same way: {', '.join(FAMILIES)}."
         )
     return family

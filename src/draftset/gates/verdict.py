@@ -12,7 +12,8 @@ from draftset.gates.loops import loops
 from draftset.records import Call, Reply
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
+_PASSAGE_CHARS = 200
 
 
 class Rules(Struct, frozen=True):
@@ -20,11 +21,12 @@ class Rules(Struct, frozen=True):
 
     family: Family
     think_close_id: int | None  # None if the marker is not a single token
+    call_marker_id: int | None = None  # likewise
 
     @property
     def digest(self) -> str:
         markers = self.family.think_markers, self.family.tool_markers
-        return digest(_RULES_VERSION, markers, self.think_close_id)
+        return digest(_RULES_VERSION, markers, self.think_close_id, self.call_marker_id)
 
     def verdict(self, call: Call, reply: Reply) -> str:
         """The reason to reject the reply, or "" to keep it. Gate limits play no part."""
@@ -32,7 +34,7 @@ class Rules(Struct, frozen=True):
             return "error"
         if reply.finish_reason in ("too_long", "template_error"):
             return reply.finish_reason
-        return next((name for name, fails in _CHECKS if fails(self.family, call, reply)), "")
+        return next((name for name, fails in _CHECKS if fails(self, call, reply)), "")
 
     def reasoning_tokens(self, reply: Reply) -> int:
         view, total = reply.view, len(reply.output_ids)
@@ -44,11 +46,12 @@ class Rules(Struct, frozen=True):
         return round(total * len(view.reasoning) / (len(view.reasoning) + answer))
 
 
-def _empty_reasoning(family: Family, call: Call, reply: Reply) -> bool:
+def _empty_reasoning(rules: Rules, call: Call, reply: Reply) -> bool:
     return call.thinking and not reply.view.reasoning.strip()
 
 
-def _leaked_marker(family: Family, call: Call, reply: Reply) -> bool:
+def _leaked_marker(rules: Rules, call: Call, reply: Reply) -> bool:
+    family = rules.family
     markers = family.think_markers + family.tool_markers
     # A call cut short by the token limit cannot be parsed, and is no fault of anyone's.
     in_content = family.think_markers if reply.finish_reason == "length" else markers
@@ -57,16 +60,27 @@ def _leaked_marker(family: Family, call: Call, reply: Reply) -> bool:
     )
 
 
-def _repetition(family: Family, call: Call, reply: Reply) -> bool:
-    return loops(reply.output_ids, cut=reply.finish_reason == "length")
+def _repetition(rules: Rules, call: Call, reply: Reply) -> bool:
+    is_cut = reply.finish_reason == "length"
+    return loops(reply.output_ids, cut=is_cut) or _is_said_twice(reply.view.content)
 
 
-def _empty_answer(family: Family, call: Call, reply: Reply) -> bool:
+def _is_said_twice(answer: str) -> bool:
+    """The blank line between the copies keeps their tokens from repeating back to back."""
+    again = answer.find(answer[:_PASSAGE_CHARS], _PASSAGE_CHARS)
+    return again > 0 and answer[:again].strip() == answer[again:].strip()
+
+
+def _empty_answer(rules: Rules, call: Call, reply: Reply) -> bool:
     has_answer = reply.view.content.strip() or reply.view.tool_calls
     return not len(reply.output_ids) or (reply.finish_reason == "stop" and not has_answer)
 
 
-def _bad_tool_call(family: Family, call: Call, reply: Reply) -> bool:
+def _bad_tool_call(rules: Rules, call: Call, reply: Reply) -> bool:
+    # SGLang's parsers drop a call with a malformed id or an unknown name, and leave no trace.
+    begun = np.count_nonzero(reply.output_ids == (rules.call_marker_id or -1))
+    if reply.finish_reason == "stop" and begun > len(reply.view.tool_calls):
+        return True
     declared = {tool["function"]["name"] for tool in call.tools}
     return not all(
         made.name in declared and (reply.finish_reason == "length" or _is_object(made.arguments))
@@ -81,7 +95,7 @@ def _is_object(text: str) -> bool:
         return False
 
 
-_CHECKS: list[tuple[str, Callable[[Family, Call, Reply], bool]]] = [
+_CHECKS: list[tuple[str, Callable[[Rules, Call, Reply], bool]]] = [
     ("empty_reasoning", _empty_reasoning),
     ("leaked_marker", _leaked_marker),
     ("repetition", _repetition),

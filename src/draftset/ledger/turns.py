@@ -1,6 +1,8 @@
 """The turns of a conversation: when the model is called, and with which messages."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Protocol
 
 from draftset.families.family import Family
@@ -101,10 +103,10 @@ class RecordedTurns:
         return True
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
-        """Kimi's template prints a call's id in place of its name, so ids take the family's form."""
+        """Kimi's template prints a call's id in place of its name, so the id's form matters."""
         ids: dict[str, str] = {}
         messages = []
-        for message in self._source[: self._end]:
+        for message in _results_in_call_order(self._source[: self._end]):
             if calls := message.get("tool_calls"):
                 for call in calls:
                     ids[call["id"]] = _call_id(
@@ -133,6 +135,16 @@ def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Messa
             for index, call in enumerate(view.tool_calls, made_before)
         ]
     return message
+
+
+def _results_in_call_order(messages: list[Message]) -> list[Message]:
+    """Most templates print no ids, so only the order ties a result to its call."""
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    places = {call["id"]: place for place, call in enumerate(calls)}
+    ordered: list[Message] = []
+    for _, run in groupby(messages, itemgetter("role")):
+        ordered += sorted(run, key=lambda message: places.get(message.get("tool_call_id"), 0))
+    return ordered
 
 
 def _call_id(form: str, name: str, index: int) -> str:

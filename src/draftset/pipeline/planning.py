@@ -19,6 +19,9 @@ class LastSettings(BaseModel):
 
 
 def plan_dataset(job: Job, selection: Selection, *, refresh: float, is_rerun: bool) -> Plan:
+    if selection.has_tools:
+        name = selection.dataset
+        job.tokenizer.require_tools(name, job.samplings[name].template_options)
     return plan(job.ledger(selection), refresh=refresh, retry_rejects=is_rerun)
 
 
@@ -28,6 +31,11 @@ def describe(job: Job, selections: dict[str, Selection], plans: dict[str, Plan])
     for name, each in plans.items():
         lines.append(_describe_plan(each))
         lines += describe_skips(job, selections[name])
+        if selections[name].has_tools and not job.family.tool_markers:
+            lines.append(
+                f"  It declares tools, and the {job.family.name} family knows no tool calls: "
+                "a call that the server does not parse counts as an answer."
+            )
         before, now = last.datasets.get(name), _settings(job, name)
         lines += [
             f"  {key} changed from {before.get(key, 'unset')!r} to {now.get(key, 'unset')!r}."
