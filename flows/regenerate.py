@@ -43,7 +43,7 @@ async def regenerate(order: Order) -> str:
 
 async def _regenerate(order: Order, alerts: Alerts) -> str:
     job = await asyncio.to_thread(load_job, order)
-    with workers_at(job.recipe.dask) as workers:
+    with workers_at(job) as workers:
         async with holding(job) as run:
             run.enter("reading prompts")
             selections = await read_prompts(job, workers)

@@ -1,17 +1,28 @@
 """Where the CPU-heavy tasks run: a few threads here, or a Dask cluster."""
 
 import asyncio
+import logging
+import socket
+import uuid
 from collections.abc import Awaitable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from prefect import Task
+from prefect.settings import PREFECT_API_URL
 
+import draftset
 from draftset.errors import DraftsetError, InputError
+from draftset.job import Job
+from draftset.storage import Folder
+
+logger = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
 _THREADS = 2  # each holds a pile of tokens, and more would only wait for the GIL
+_CONNECT_SECONDS = 10
 
 
 class Workers:
@@ -33,7 +44,8 @@ class Workers:
 
 
 @contextmanager
-def workers_at(scheduler: str) -> Iterator[Workers]:
+def workers_at(job: Job) -> Iterator[Workers]:
+    scheduler = job.recipe.dask
     if not scheduler:
         yield Workers()
         return
@@ -41,12 +53,52 @@ def workers_at(scheduler: str) -> Iterator[Workers]:
         from prefect_dask import DaskTaskRunner
     except ImportError as error:
         raise InputError("The recipe sets `dask`: install draftset's `dask` extra.") from error
-    with DaskTaskRunner(address=scheduler) as runner:
+    with ExitStack() as stack:
         try:
-            runner.client.scheduler_info()
-        except OSError as error:
-            raise DraftsetError(f"Cannot reach the Dask scheduler {scheduler}: {error}") from error
+            runner = DaskTaskRunner(address=scheduler, client_kwargs={"timeout": _CONNECT_SECONDS})
+            client = stack.enter_context(runner).client
+        except (OSError, ValueError) as error:
+            raise DraftsetError(
+                f"Cannot reach the Dask scheduler {scheduler}: {error}\n"
+                "  Check the recipe's `dask`, or remove it to do the work on this machine."
+            ) from error
+        _require_fit_workers(client, job.store.folder)
         yield Workers(runner)
+
+
+def _require_fit_workers(client: Any, store: Folder) -> None:
+    """A worker with a disk of its own would find no replies, and report them all as missing."""
+    marker = f".dask-{uuid.uuid4().hex}"
+    store.write(marker, b"")
+    try:
+        facts = draftset.__version__, store, marker, PREFECT_API_URL.value()
+        problems = client.run(_unfitness, *facts, on_error="return")
+    except ImportError as error:
+        problems = {"of this cluster": error}
+    finally:
+        store.remove(marker)
+    if not problems:
+        logger.warning("The Dask cluster has no workers yet. The run waits for one.")
+    for worker, problem in problems.items():
+        if problem:
+            raise InputError(
+                f"The Dask worker {worker} cannot be used: {problem}\n  Every worker needs this "
+                "draftset, the same storage, and a PREFECT_API_URL here that it can reach."
+            )
+
+
+def _unfitness(version: str, store: Folder, marker: str, api_url: str) -> str:
+    if draftset.__version__ != version:
+        return f"it has draftset {draftset.__version__}, and this is {version}."
+    if not store.exists(marker):
+        return f"it cannot see {store}."
+    api = urlsplit(api_url)
+    try:
+        port = api.port or socket.getservbyname(api.scheme)
+        socket.create_connection((api.hostname, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        return f"it cannot reach the Prefect API on {api.hostname}: {error}."
+    return ""
 
 
 async def settle(
