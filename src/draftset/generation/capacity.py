@@ -13,6 +13,7 @@ _FIRST_GUESS = 256  # for a server that reports nothing
 _MOST_AT_FIRST = 512  # SGLang reports thousands where its KV cache holds far fewer long replies
 _MOST = 4096
 _CALM_SECONDS = 5
+_REPLIES_PER_SEAT = 16  # or stray refusals, which never leave a calm, would wear it down to one
 
 
 class Capacity:
@@ -25,7 +26,9 @@ class Capacity:
         self._best_pace = math.inf
         self._sees_load = False
         self._long_queues = 0
+        self._replies = 0
         self._refused_at = -math.inf
+        self._floor = 1
 
     @property
     def headroom(self) -> int:
@@ -39,7 +42,7 @@ class Capacity:
         self._long_queues = self._long_queues + 1 if is_long else 0
         if self._long_queues >= 3 or (load.waiting and load.cache_use > 0.95):
             self.slots = max(1, min(self.slots, max(load.running, self.slots // 2)))
-        elif not load.waiting and load.cache_use < 0.9:
+        elif self._is_calm and not load.waiting and load.cache_use < 0.9:
             self._grow(in_flight, by=self.slots // 2 + 1)
         elif self._is_calm:
             self.slots = max(self.slots, min(load.running, in_flight, self._most))
@@ -50,21 +53,25 @@ class Capacity:
         self._typical_tokens += weight * (tokens - self._typical_tokens)
         self.pace = self.typical_seconds / self._typical_tokens
         self._best_pace = min(self._best_pace, self.pace)
-        # With no load to read, a queue shows only as replies getting slower.
-        if not self._sees_load and self.pace < 1.5 * self._best_pace:
+        self._replies += 1
+        if self._is_calm:
+            # With no load to read, a queue shows only as replies getting slower.
+            if not self._sees_load and self.pace < 1.5 * self._best_pace:
+                self._grow(in_flight, by=1)
+        elif self._replies % _REPLIES_PER_SEAT == 0:
             self._grow(in_flight, by=1)
 
     def saw_refusal(self, in_flight: int) -> None:
-        """At most one halving a second, so that a short burst of refusals leaves something."""
-        floor = self.slots // 2 if time.monotonic() - self._refused_at > 1 else self.slots
-        if floor < self.slots:
-            self._refused_at = time.monotonic()
-        self.slots = max(1, min(self.slots, max(in_flight - 1, floor)))
+        """One seat less for each, which leaves as many as the server took. A second of nothing
+        but refusals still leaves an eighth."""
+        if time.monotonic() - self._refused_at > 1:
+            self._refused_at, self._floor = time.monotonic(), max(1, self.slots // 8)
+        self.slots = min(self.slots, max(self._floor, min(self.slots, in_flight) - 1))
 
     @property
     def _is_calm(self) -> bool:
         return time.monotonic() - self._refused_at > _CALM_SECONDS
 
     def _grow(self, in_flight: int, by: int) -> None:
-        if self._is_calm and in_flight >= self.slots:
+        if in_flight >= self.slots:
             self.slots = min(self._most, self.slots + by)

@@ -3,15 +3,18 @@
 import asyncio
 from bisect import insort
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from draftset.generation.server import Server
+from draftset.generation.sockets import sockets_for_each
 
 # A call that is in flight at this many crashes is blamed for them. From the second, fewer and
 # fewer suspects share a server, until the last crash leaves no doubt.
 CRASHES_TO_BLAME = 4
 
 _UNDER_WAY = -1.0  # a conversation that has begun goes before any new one
+_LOOK_AHEAD = 1024  # behind this many that no free server suits, no new conversation begins
 
 
 class _Waiter(NamedTuple):
@@ -26,6 +29,7 @@ class Fleet:
         self.servers = servers
         self.ceiling: int | None = None
         self._backlog = backlog
+        self._sockets = sockets_for_each(len(servers))
         self._waiters: list[_Waiter] = []
         self._is_scheduled = False
         for server in servers:
@@ -36,13 +40,7 @@ class Fleet:
         return [server for server in self.servers if server.engine is not None]
 
     def limit(self, server: Server) -> int:
-        capacity = server.capacity
-        # Near the end, a request queued on one server could have run on another.
-        has_plenty = len(self.servers) == 1 or self._backlog() > 4 * capacity.slots * len(
-            self.servers
-        )
-        limit = capacity.slots + (capacity.headroom if has_plenty else 0)
-        return limit if self.ceiling is None else min(limit, self.ceiling)
+        return self._limit(server, self._backlog())
 
     async def wait_for(self, seat: "Seat", priority: float) -> None:
         waiter = _Waiter(priority, seat, asyncio.get_running_loop().create_future())
@@ -55,13 +53,22 @@ class Fleet:
             self._is_scheduled = True
             asyncio.get_running_loop().call_soon(self._seat_one)
 
+    def _limit(self, server: Server, backlog: int) -> int:
+        capacity, servers = server.capacity, len(self.servers)
+        # Near the end, a request queued on one server could have run on another.
+        has_plenty = servers == 1 or backlog > 4 * capacity.slots * servers
+        limit = min(capacity.slots + (capacity.headroom if has_plenty else 0), self._sockets)
+        return limit if self.ceiling is None else min(limit, self.ceiling)
+
     def _seat_one(self) -> None:
         """One at a time, so that a dataset that was just served can queue again in its place."""
         self._is_scheduled = False
-        room = {server: self.limit(server) - server.seated for server in self.present}
+        backlog = self._backlog()
+        room = {server: self._limit(server, backlog) - server.seated for server in self.present}
         free = [server for server in room if room[server] > 0]
         free.sort(key=lambda server: -room[server] / server.capacity.slots)
-        for position, (_, seat, seated) in enumerate(self._waiters if free else ()):
+        waiters = islice(self._waiters, _LOOK_AHEAD if free else 0)
+        for position, (_, seat, seated) in enumerate(waiters):
             if not seated.done():
                 server = next((server for server in free if self._suits(seat, server)), None)
                 if server is None:
@@ -78,16 +85,20 @@ class Fleet:
         if seat.crashes >= 2:
             company = 1 if seat.crashes == CRASHES_TO_BLAME - 1 else server.capacity.slots // 16 + 1
             return server.suspects[seat.crashes] < company
+        if seat.failed_on and len(self.present) > 1:
+            # A server that fails fast always has room, and would use up every try.
+            return server is not seat.failed_on
         return not self._would_finish_last(server)
 
     def _would_finish_last(self, server: Server) -> bool:
         """Whether much faster servers would be through all that is left before this one replies."""
         pace = server.capacity.pace
         faster = [other for other in self.present if 0 < other.capacity.pace < pace / 2]
-        rate = sum(self.limit(other) / other.capacity.pace for other in faster)
+        backlog = self._backlog()
+        rate = sum(self._limit(other, backlog) / other.capacity.pace for other in faster)
         if not rate:
             return False
-        return self._backlog() / rate + 1.5 * max(other.capacity.pace for other in faster) < pace
+        return backlog / rate + 1.5 * max(other.capacity.pace for other in faster) < pace
 
 
 class Seat:
@@ -96,6 +107,7 @@ class Seat:
     def __init__(self, fleet: Fleet) -> None:
         self.server: Server | None = None
         self.home: Server | None = None  # where its earlier turns are cached
+        self.failed_on: Server | None = None
         self.crashes = 0
         self._fleet = fleet
 

@@ -130,12 +130,15 @@ class RemoteServer(Server):
         """A frozen server or a dead link closes no connection."""
         for _ in range(2):
             with suppress(Fault):
-                await trouble(self._connection)
+                if problem := await trouble(self._connection):  # it may be finishing its requests
+                    self.distrust(f"No reply has come for a while, and {problem}.")
                 return
         self.distrust("It has stopped answering.")
         self.give_up_requests()
 
     async def _try_to_win_back(self) -> None:
+        if time.monotonic() - max(self._away_since, self.last_reply) > _HUNG_SECONDS:
+            self.give_up_requests()
         if self.is_wanted():
             try:
                 if self.launcher:

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _TRIES = 6
 _REFUSALS_PER_TRY = 8
+_LONGEST_PAUSE = 5.0
 
 
 async def answer(call: Call, seat: Seat) -> Reply:
@@ -25,22 +26,24 @@ async def answer(call: Call, seat: Seat) -> Reply:
         except Fault as error:
             fault, seat.home = error, None
         else:
-            seat.home = server
+            seat.home, seat.failed_on = server, None
             return reply
         if isinstance(fault, Busy):
             server.capacity.saw_refusal(server.seated)
             refusals += 1
             if refusals % _REFUSALS_PER_TRY:
-                await _pause(seat, refusals)
+                await _pause(refusals)  # in its seat, where a newcomer would be refused too
                 continue
         if await server.works():
             tries += 1
+            seat.failed_on = server
             if tries == _TRIES:
                 logger.warning(
                     "Giving up on a call to %s after %d tries: %s", server.name, tries, fault
                 )
                 return Reply.failed("error", str(fault))
-            await _pause(seat, tries)
+            seat.leave()
+            await _pause(tries)
         elif not isinstance(fault, Busy):
             seat.count_crashes(seat.crashes + 1)
             if seat.crashes == CRASHES_TO_BLAME:
@@ -49,7 +52,5 @@ async def answer(call: Call, seat: Seat) -> Reply:
                 return Reply.failed("crash", problem)
 
 
-async def _pause(seat: Seat, failures: int) -> None:
-    """Another conversation has the seat meanwhile."""
-    seat.leave()
-    await asyncio.sleep(random.uniform(0.5, 1) * min(5, 0.1 * 2 ** min(failures, 6)))
+async def _pause(failures: int) -> None:
+    await asyncio.sleep(random.uniform(0.5, 1) * min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 6)))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from draftset.engines.connection import Connection
 from draftset.engines.engine import CONTEXT_MARGIN
+
+_LOAD_SECONDS = 5
 
 
 class ServerInfo(BaseModel, frozen=True):
@@ -53,7 +56,8 @@ async def read_load(connection: Connection, info: ServerInfo) -> Load | None:
     if not known:
         return None
     running, waiting, cache_use = zip(*known, strict=True)
-    return Load(sum(running), sum(waiting), max(cache_use))
+    # The router chooses the worker, so there is room for as long as any of them has some.
+    return Load(sum(running), min(waiting) * len(known), min(cache_use))
 
 
 async def _own_info(connection: Connection) -> ServerInfo:
@@ -98,14 +102,15 @@ async def _workers_info(connection: Connection) -> dict[str, ServerInfo]:
 
 
 async def _own_load(connection: Connection) -> Load | None:
+    ask = partial(connection.ask, timeout=_LOAD_SECONDS)
     with suppress(KeyError, TypeError, ValueError):
-        if ranks := _dicts(_dict(await connection.ask("/v1/loads")).get("loads")):
+        if ranks := _dicts(_dict(await ask("/v1/loads")).get("loads")):
             return Load(
                 sum(rank["num_running_reqs"] for rank in ranks),
                 sum(rank["num_waiting_reqs"] for rank in ranks),
                 max(rank["token_usage"] for rank in ranks),
             )
-        metrics = str(await connection.ask("/metrics"))
+        metrics = str(await ask("/metrics"))
         running = _gauges(metrics, "sglang:num_running_reqs|vllm:num_requests_running")
         waiting = _gauges(metrics, "sglang:num_queue_reqs|vllm:num_requests_waiting")
         cache_use = _gauges(metrics, "sglang:token_usage|vllm:kv_cache_usage_perc")
