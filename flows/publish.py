@@ -38,7 +38,7 @@ async def _publish(order: Order, partial: bool) -> str:
     job = await asyncio.to_thread(order.job, recipe, secrets)
     job.store.require()
     await asyncio.to_thread(job.store.journal.copy_to_segment)
-    with workers_at(recipe.dask) as workers:
+    with workers_at(job) as workers:
         selections = await read_prompts(job, workers)
         return await release(job, workers, selections, run=None, partial=partial)
 
