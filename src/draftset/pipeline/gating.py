@@ -48,6 +48,12 @@ def _failure(job: Job, name: str, account: Account, rejects: dict[str, list[Atte
 
 
 def _blame(job: Job, gate: Gate, rejects: list[Attempt]) -> str:
+    if job.imported:
+        cause = rejects[0].reply.error or "these replies cannot be mended from their text"
+        return (
+            f"The file is at fault: {cause}. To publish the others, import it with a recipe that "
+            f"raises `gates.{gate.reason}`."
+        )
     if gate.reason == "error":
         return f"The server is at fault: {rejects[0].reply.error}"
     if gate.reason == "truncated":

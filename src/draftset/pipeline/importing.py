@@ -4,16 +4,20 @@
  "finish_reason": "stop", "usage": {...}}
 """
 
+import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from draftset.errors import InputError
-from draftset.families.tokenizer import TemplateError
+from draftset.families.family import Family
+from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.job import Job
 from draftset.ledger.turns import turns_of
 from draftset.prompts.reading import read
@@ -24,6 +28,13 @@ from draftset.store.keys import Keys
 from draftset.store.record import to_record
 from draftset.store.store import Store
 
+logger = logging.getLogger(__name__)
+
+Row: TypeAlias = dict[str, Any]
+
+# Encoding a reply again gives nearly as many tokens as were sampled, but not quite.
+_COUNT_TOLERANCE = 0.01
+
 
 class Imports(BaseModel):
     """The files imported into an output so far, by dataset name."""
@@ -33,13 +44,21 @@ class Imports(BaseModel):
 
 def import_recipe(recipe: Recipe, store: Store, name: str, file: Path) -> Recipe:
     """The recipe with one dataset per import, so that ten files add up to one release."""
-    earlier = (store.read_note("imports", Imports) or Imports()).files
-    files = {n: path for n, path in earlier.items() if path != str(file) and Path(path).exists()}
+    files = {}
+    for each, path in (store.read_note("imports", Imports) or Imports()).files.items():
+        if path == str(file):
+            files[name] = path
+        elif each == name:
+            logger.warning("%s was %s until now. To keep both files, give --name.", name, path)
+        elif Path(path).exists():
+            files[each] = path
+        else:
+            logger.warning("%s is left out, because %s is gone.", each, path)
     datasets = {}
     for each, path in (files | {name: str(file)}).items():
         own = recipe.datasets.get(each)
-        overrides = {"sampling": own.sampling, "gates": own.gates} if own else {}
-        settings = {"source": path, "history": "recorded", "max_turns": 1} | overrides
+        kept = {key: getattr(own, key) for key in ("sampling", "gates", "license") if own}
+        settings = {"source": path, "history": "recorded", "max_turns": 1} | kept
         datasets[each] = DatasetSettings.model_validate(settings)
     return recipe.model_copy(update={"datasets": datasets})
 
@@ -48,61 +67,126 @@ def import_replies(job: Job, name: str) -> str:
     """Importing a file again stores nothing twice. Returns a line on what was done."""
     if job.family.chat_only:
         raise InputError(f"Replies of the {job.family.name} family cannot be rebuilt from text.")
-    settings, sampling = job.recipe.datasets[name], job.samplings[name]
-    keys, index = Keys.imported(job.recipe.model, sampling), job.store.index(job.rules)
-    counts: Counter[str] = Counter()
-    for place, row, conversation in read(settings, job.output.options):
-        if not isinstance(conversation, Conversation):
-            continue  # preparing the dataset reports and counts it
-        if "content" not in row:
-            raise InputError(f"{place} has no `content`, so this is not a raw_responses.jsonl.")
-        turns = turns_of(conversation, settings)
-        call = sampling.call(turns.messages(None, job.family), conversation.tools)
-        key = keys.key(conversation.digest, 0, turns.turn, "")
-        reply = _reply(job, call, row)
-        attempt = Attempt(
-            key, name, conversation.sample_id, 0, turns.turn, call, reply, time.time()
+    if not any("content" in row for row, _ in _rows(job, name)):
+        raise InputError(
+            f"No row of {job.recipe.datasets[name].source} has `content`, so it holds no replies.\n"
+            "  To generate replies to its prompts, use `draftset run --dataset`."
         )
+    journal, index = job.store.journal, job.store.index(job.rules)
+    counts: Counter[str] = Counter()
+    for row, attempt in _attempts(job, name):
         record = to_record(attempt, job.rules)
-        counts["replies"] += 1
-        counts["restored"] += bool(reply.view.reasoning) and not _reasoning_of(row)
-        if all(known.digest != record.digest for known in index.attempts(key)):
-            job.store.journal.append(record)
-        if job.store.journal.is_full:
-            job.store.journal.seal()
-    job.store.journal.seal()
+        counts["read"] += 1
+        counts["restored"] += bool(attempt.reply.view.reasoning) and not _reasoning_of(row)
+        if all(known.digest != record.digest for known in index.attempts(attempt.key)):
+            counts["new"] += 1
+            journal.append(record)
+        if journal.is_full:
+            journal.seal()
+    journal.seal()
     files = {each: dataset.source for each, dataset in job.recipe.datasets.items()}
     job.store.write_note("imports", Imports(files=files))
-    return f"{name}: imported {counts['replies']:,} replies, and restored the reasoning of {counts['restored']:,}."
+    return (
+        f"{name}: {counts['read']:,} replies, {counts['new']:,} of them new; "
+        f"reasoning restored in {counts['restored']:,}."
+    )
 
 
-def _reasoning_of(row: dict[str, Any]) -> str:
-    return str(row.get("reasoning") or row.get("reasoning_content") or "")
+def _rows(job: Job, name: str) -> Iterator[tuple[Row, Conversation]]:
+    """Preparing the dataset reports and counts the rows that cannot be read."""
+    entries = read(job.recipe.datasets[name], job.output.options)
+    return ((row, outcome) for _, row, outcome in entries if isinstance(outcome, Conversation))
 
 
-def _reply(job: Job, call: Call, row: dict[str, Any]) -> Reply:
-    finish, content = row.get("finish_reason"), row["content"] or ""
+def _attempts(job: Job, name: str) -> Iterator[tuple[Row, Attempt]]:
+    settings, sampling = job.recipe.datasets[name], job.samplings[name]
+    keys = Keys.imported(job.recipe.model, sampling)
+    lacked_parser = any(_is_unparsed(job.family, row) for row, _ in _rows(job, name))
+    for row, conversation in _rows(job, name):
+        turns = turns_of(conversation, settings)
+        call = _as_sent(sampling.call(turns.messages(None, job.family), conversation.tools), row)
+        reply = _reply(job.tokenizer, call, row, lacked_parser)
+        if reply.finish_reason == "length":  # so that a run with a higher limit asks again
+            call = replace(call, max_tokens=len(reply.output_ids))
+        key = keys.key(conversation.digest, 0, turns.turn, "")
+        yield (
+            row,
+            Attempt(key, name, conversation.sample_id, 0, turns.turn, call, reply, time.time()),
+        )
+
+
+def _as_sent(call: Call, row: Row) -> Call:
+    """Reading lifts functions out of a system prompt into tools, but the model saw the text."""
+    sent = row.get("messages")
+    if row.get("tools") or not (isinstance(sent, list) and sent and all(map(_is_plain, sent))):
+        return call
+    return replace(call, messages=sent, tools=[]) if sent[-1]["role"] == "user" else call
+
+
+def _is_plain(message: Any) -> bool:
+    match message:
+        case {"role": "system" | "user" | "assistant", "content": str(), **others}:
+            return not others
+    return False
+
+
+def _reasoning_of(row: Row) -> str:
+    reasoning = str(row.get("reasoning") or row.get("reasoning_content") or "")
+    return reasoning if reasoning.strip() else ""
+
+
+def _is_unparsed(family: Family, row: Row) -> bool:
+    content = str(row.get("content") or "")
+    return not _reasoning_of(row) and any(marker in content for marker in family.think_markers)
+
+
+def _reply(tokenizer: ChatTokenizer, call: Call, row: Row, lacked_parser: bool) -> Reply:
+    family, finish, content = tokenizer.family, row.get("finish_reason"), row.get("content") or ""
     if finish not in ("stop", "length") or not isinstance(content, str):
         # `tool_calls` too: the old script did not save the calls.
-        return Reply.failed("error", f"the imported reply has finish_reason {finish!r} or no text")
-    tokenizer, family = job.tokenizer, job.family
+        return Reply.failed("error", f"the row has finish_reason {finish!r}, or no text")
+    has_thought = bool(_reasoning_of(row)) or _is_unparsed(family, row)
+    if has_thought and not call.thinking:
+        return Reply.failed("error", "the row holds reasoning, and thinking is off")
     try:
-        prompt = tokenizer.render(call)
+        prompt_ids = tokenizer.prompt_ids(call)
     except TemplateError as error:
         return Reply.failed("template_error", str(error))
-    prompt_ids = tokenizer.encode(prompt)
-    reasoning = _reasoning_of(row)
-    is_unparsed = not reasoning and bool(family.think_close) and family.think_close in content
-    text = content
-    if reasoning:
-        is_mid_thought = finish == "length" and not content
-        text = reasoning + ("" if is_mid_thought else family.after_thought + content)
-    if (reasoning or is_unparsed) and not tokenizer.opens_thought(prompt_ids):
-        text = text if text.lstrip().startswith(family.think_open) else family.before_thought + text
-    stop = tokenizer.stop_ids[:1] if finish == "stop" else []
-    output_ids = np.concatenate([tokenizer.encode(text), np.array(stop, np.int32)])
-    # With no marker at all, this is a thought cut short or an answer whose thought was lost, and
-    # nothing tells which. Left as content, it fails the empty_reasoning gate.
-    is_readable = reasoning or is_unparsed or not call.thinking
+    is_open = tokenizer.opens_thought(prompt_ids)
+    output_ids = tokenizer.encode(_sampled_text(family, row, is_open) if has_thought else content)
+    if np.isin(output_ids, tokenizer.stop_ids).any():
+        return Reply.failed("error", "the row's text holds a stop token")
+    # With no marker at all, this is a thought cut short or an answer whose thought was lost.
+    # Unless it is surely the first, it stays content, and fails the empty_reasoning gate.
+    is_cut_thought = finish == "length" and lacked_parser and _is_whole(row, len(output_ids))
+    if finish == "stop":
+        output_ids = np.append(output_ids, np.int32(tokenizer.stop_ids[0]))
+    is_readable = has_thought or is_cut_thought or not call.thinking
     view = tokenizer.view(call, prompt_ids, output_ids) if is_readable else View(content=content)
     return Reply(finish, prompt_ids, output_ids, view, exact=False)
+
+
+def _sampled_text(family: Family, row: Row, is_open: bool) -> str:
+    """The opening marker belongs to the prompt or to the reply, and never to both."""
+    text, reasoning = row.get("content") or "", _reasoning_of(row)
+    if reasoning:
+        # Servers differ on whether the newlines around the markers stay in the fields.
+        before, after = family.before_thought, family.after_thought
+        reasoning = reasoning.lstrip("\n") if before.endswith("\n") else reasoning
+        if text or row["finish_reason"] == "stop":
+            reasoning = reasoning.rstrip("\n") if after.startswith("\n") else reasoning
+            text = after + (text.lstrip("\n") if after.endswith("\n") else text)
+        text = reasoning + text
+    if not text.lstrip().startswith(family.think_open):
+        return text if is_open else family.before_thought + text
+    if is_open:
+        return text.lstrip().removeprefix(family.before_thought).removeprefix(family.think_open)
+    return text
+
+
+def _is_whole(row: Row, tokens: int) -> bool:
+    """Whether the text accounts for all the tokens that the server said it sampled."""
+    match row.get("usage"):
+        case {"completion_tokens": int(sampled)}:
+            return abs(sampled - tokens) <= sampled * _COUNT_TOLERANCE
+    return False
