@@ -42,7 +42,8 @@ def _split_tool_calls(
     calls = tuple(_tool_call(family, match, tools) for match in pattern.finditer(section))
     leftover = pattern.sub("", section)
     for wrapper in family.tool_markers[:2]:
-        leftover = leftover.replace(wrapper, "", 1)
+        if wrapper not in family.tool_call_pattern.replace("\\", ""):  # not each call's own
+            leftover = leftover.replace(wrapper, "", 1)
     if not calls or any(marker in leftover for marker in family.tool_markers):
         return answer, ()
     return content + leftover, calls

@@ -44,7 +44,7 @@ _QWEN: dict[str, Any] = {
     "tool_call_parser": "qwen",
     "stop_tokens": ["<|im_end|>", "<|endoftext|>"],
     "tool_markers": ["<tool_call>", "</tool_call>"],
-    "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"]+)"\s*,'
+    "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"<]+)"\s*,'
     rf'\s*"arguments"\s*:(?P<arguments>{_short_of("<tool_call>")})\}}\s*</tool_call>',
     "instant_sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20},
 }
