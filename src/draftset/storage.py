@@ -5,6 +5,7 @@ Writes are atomic, and a failure is never mistaken for a missing file.
 
 import os
 import shutil
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,6 +26,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _READS_AHEAD = 8
+_ABANDONED_SECONDS = 3600
 
 
 class Folder:
@@ -143,6 +145,13 @@ class Folder:
                 shutil.rmtree(self.path(name))
             else:
                 Path(self.path(name)).unlink()
+
+    def clear_drafts(self) -> None:
+        """Remove the files that killed writes left here. A recent one may still be in use."""
+        for draft in Path(self.url).glob(".*.draft") if self.is_local else ():
+            with suppress(OSError):
+                if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                    draft.unlink()
 
     @cached_property
     def _fs(self) -> Any:
