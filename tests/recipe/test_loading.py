@@ -48,6 +48,8 @@ def load(tmp_path):
         ("model: {id: m, family: {name: x, think_clos: y}}", ["mean `think_close`"]),
         ("datasets: {a: b}", ["`model` is missing", "--model"]),
         ("", ["is not a recipe"]),
+        ("model:\n  id:\xa0m", ["recipe.yaml:2", "non-breaking space"]),
+        ("model:\n\tid: m", ["recipe.yaml:2", "Indent with spaces"]),
         (b"model: caf\xe9", ["Save it as UTF-8"]),
         ("a: " + "[" * 600, ["20 levels"]),
         ("a: &a [*a]", ["20 levels"]),
@@ -131,8 +133,29 @@ def test_a_dataset_overrides_sampling_and_gates_key_by_key(load):
 
 
 KEYS = st.sampled_from(
-    "model id family server urls python ssh output path exports to datasets source decontaminate "
-    "gates truncated schedule deadline sampling template_options <<".split()
+    [
+        "model",
+        "id",
+        "family",
+        "server",
+        "urls",
+        "python",
+        "ssh",
+        "output",
+        "path",
+        "exports",
+        "to",
+        "datasets",
+        "source",
+        "decontaminate",
+        "gates",
+        "truncated",
+        "schedule",
+        "deadline",
+        "sampling",
+        "template_options",
+        "<<",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),

@@ -9,7 +9,18 @@ from draftset.errors import DraftsetError, InputError, StoppedEarly
 from draftset.release import layout, scatter
 from tests.rig.releases import fill_store, some_reply
 
-COLUMNS = "id dataset sample_id sample turn input_ids loss_mask seq_len finish_reason exact".split()
+COLUMNS = [
+    "id",
+    "dataset",
+    "sample_id",
+    "sample",
+    "turn",
+    "input_ids",
+    "loss_mask",
+    "seq_len",
+    "finish_reason",
+    "exact",
+]
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from draftset.job import tokenizer_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
 from draftset.records import Attempt
-from draftset.store.record import to_attempt
-from draftset.store.store import Store
+from draftset.store.record import Record, to_attempt
+from draftset.store.store import Label, Store
 
 _PROMPT_CHARS = 1000
 _PROMPT_TOKENS = 150
@@ -49,17 +49,21 @@ def print_replies(
 def _matching(
     store: Store, recipe: Recipe | None, dataset: str | None, rejected: bool
 ) -> Iterator[tuple[Attempt, str]]:
-    drops_cut = (
-        {n for n in recipe.datasets if recipe.gates_of(n).truncated is not None} if recipe else ()
-    )
-    superseded: set[str] = set()
-    for record in store.newest_first():
-        is_dropped = record.finish_reason == "length" and record.dataset in drops_cut
-        reason = record.verdict or ("truncated" if is_dropped else "")
-        is_wanted = dataset in (None, record.dataset) and (reason or not rejected)
-        if is_wanted and record.key not in superseded:
-            yield to_attempt(record), reason
-        superseded.add(record.key)
+    names = recipe.datasets if recipe else {}
+    drops_cut = {n for n in names if recipe and recipe.gates_of(n).truncated is not None}
+    answered: set[str] = set()
+
+    def reason(label: Label | Record) -> str:
+        is_dropped = label.finish_reason == "length" and label.dataset in drops_cut
+        return label.verdict or ("truncated" if is_dropped else "")
+
+    def is_wanted(label: Label) -> bool:
+        is_newest = label.key not in answered
+        answered.add(label.key)
+        is_chosen = dataset in (None, label.dataset) and (not rejected or bool(reason(label)))
+        return is_newest and is_chosen
+
+    return ((to_attempt(record), reason(record)) for record in store.newest_first(is_wanted))
 
 
 def _tokenizer(recipe: Recipe | None, *, is_given: bool) -> ChatTokenizer:

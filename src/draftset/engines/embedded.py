@@ -102,7 +102,7 @@ class EmbeddedEngine:
             """Each reply is stored as it ends, not when the batch's longest does."""
             for row, (request, last) in enumerate(zip(batch, ids[:, -1].tolist(), strict=True)):
                 if last in stop_ids or ids.shape[1] - width >= request.max_tokens:
-                    _settle(request.output.set_result, np.array(ids[row, width:].cpu(), np.int32))
+                    _settle(request.output.set_result, ids[row, width:].int().cpu().numpy())
             done = [request.output.done() or self._closed.is_set() for request in batch]
             return torch.tensor(done, device=ids.device)
 

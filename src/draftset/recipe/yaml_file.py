@@ -30,7 +30,8 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
         return reader.value(root, ()), reader.lines
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}:{line}: this is not valid YAML: {error.problem}.") from None
+        fix = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path}:{line}: this is not valid YAML: {error.problem}.{fix}") from None
     except yaml.YAMLError as error:
         problem = str(error).splitlines()[0]
         raise InputError(f"{path} is not UTF-8 text ({problem}). Save it as UTF-8.") from None
@@ -74,6 +75,11 @@ class _Reader:
     def _scalar(self, node: yaml.Node) -> Any:
         """Keep the text wherever YAML 1.1 would change it: 1.10, 010, 22:00, 2026-02-01, no."""
         kind, text = node.tag.rpartition(":")[2], str(node.value)
+        if not getattr(node, "style", None) and "\xa0" in text:
+            raise InputError(
+                f"{self.path}:{node.start_mark.line + 1}: this line has a non-breaking space, as "
+                "text pasted from a web page does. Type it again, or quote the value."
+            )
         if kind == "null":
             return None
         if kind == "bool" and text.lower() in ("true", "false"):

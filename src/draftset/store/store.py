@@ -10,11 +10,11 @@ local/          the journal and the log; for an S3 output, under ~/.local/state/
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -36,6 +36,16 @@ FORMAT_VERSION = 1
 M = TypeVar("M", bound=BaseModel)
 
 _indexes: dict[tuple[str, str], Index] = {}
+
+
+class Label(NamedTuple):
+    """Enough of an attempt to choose it by, without reading its text."""
+
+    created: float
+    key: str
+    dataset: str
+    verdict: str
+    finish_reason: str
 
 
 class Store:
@@ -86,8 +96,7 @@ class Store:
         return index
 
     def attempt(self, entry: Entry) -> Attempt:
-        row = self._row_group(entry.segment, entry.group).slice(entry.row, 1)
-        return to_attempt(to_records(row)[0])
+        return to_attempt(self._record(entry.segment, entry.group, entry.row))
 
     def attempts(self, places: Iterable[tuple[str, int, int]]) -> Iterator[Attempt]:
         """By (segment, group, row), in the order of the store."""
@@ -100,17 +109,23 @@ class Store:
         ):
             yield from map(to_attempt, records)
 
-    def newest_first(self) -> Iterator[Record]:
-        """Unsealed replies too, when the run is on this machine."""
-        unsealed = list(self.journal.unsealed())
-        yield from reversed(unsealed)
-        seen = {(record.key, record.created) for record in unsealed}
-        for name in reversed(self.segments.names()):
-            tables = self.segments.read(name).values()
-            records = [record for table in tables for record in to_records(table)]
-            records.sort(key=lambda record: record.created, reverse=True)
-            yield from (record for record in records if (record.key, record.created) not in seen)
-            seen = {(record.key, record.created) for record in records}
+    def newest_first(self, wanted: Callable[[Label], bool] = bool) -> Iterator[Record]:
+        """Unsealed attempts too, when they are on this machine."""
+        seen: set[Label] = set()  # a journal can be sealed, or copied, while we read
+
+        def is_due(label: Label) -> bool:
+            is_new = label not in seen
+            seen.add(label)
+            return is_new and wanted(label)
+
+        for record in reversed(list(self.journal.unsealed())):
+            if is_due(Label(*(getattr(record, name) for name in Label._fields))):
+                yield record
+        names = self.segments.names()[::-1]
+        for labelled in read_ahead(self.segments.folder, self._labels, names):
+            for label, segment, group, row in labelled:
+                if is_due(label):
+                    yield self._record(segment, group, row)
 
     def read_note(self, name: str, shape: type[M]) -> M | None:
         data = self.folder.read(f"{name}.json")
@@ -118,6 +133,18 @@ class Store:
 
     def write_note(self, name: str, note: BaseModel) -> None:
         self.folder.write(f"{name}.json", note.model_dump_json(exclude_unset=True).encode())
+
+    def _labels(self, segment: str) -> list[tuple[Label, str, int, int]]:
+        groups = self.segments.read(segment, None, Label._fields)
+        labelled = (
+            (Label(**values), segment, group, row)
+            for group, table in groups.items()
+            for row, values in enumerate(table.to_pylist())
+        )
+        return sorted(labelled, reverse=True)
+
+    def _record(self, segment: str, group: int, row: int) -> Record:
+        return to_records(self._row_group(segment, group).slice(row, 1))[0]
 
     def _read_row_group(self, segment: str, group: int) -> pa.Table:
         return self.segments.read(segment, [group])[group]
