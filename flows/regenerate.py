@@ -24,6 +24,7 @@ from draftset.pipeline.run import Run
 from draftset.pipeline.tidying import tidy
 from draftset.prompts.selection import Selection
 from draftset.tasks.board import showing_progress
+from draftset.tasks.edges import call
 from draftset.tasks.prompts import plan, resplit
 from draftset.tasks.servers import generate, health, probes, seal, server_down, server_up
 
@@ -52,8 +53,8 @@ async def _regenerate(order: Order, alerts: Alerts) -> str:
             if any(each.to_generate for each in plans.values()):
                 generated, interruptions = await _generate(run, selections, plans, alerts)
                 selections |= generated
-            left = await server_down(run, wait_for=list(selections.values()))
-            await seal(job, wait_for=[left])
+            left = await call(server_down, selections, run=run)
+            await call(seal, left, job=job)
             run.enter("gating")
             if order.pilot and not interruptions:
                 run.state.accounts = await gate_all(job, workers, {n: selections[n] for n in plans})
@@ -86,13 +87,19 @@ async def _generate(
 ) -> tuple[dict[str, Selection], dict[str, DraftsetError]]:
     busy = [name for name in plans if plans[name].to_generate]
     expected = expected_of(run.job, busy, needs_tools=any(selections[n].has_tools for n in busy))
-    addresses = await server_up(run, wait_for=list(plans.values()))
-    addresses = await health(run, addresses)
-    checkups = await probes(run.job, addresses, expected)
+    addresses = await call(server_up, plans, run=run)
+    addresses = await call(health, run=run, addresses=addresses)
+    checkups = await call(probes, job=run.job, addresses=addresses, expected=expected)
 
     async def generate_or_alert(name: str) -> Selection:
         try:
-            return await generate(dispatcher, selections[name], plans[name], wait_for=[checkups])
+            return await call(
+                generate,
+                checkups,
+                dispatcher=dispatcher,
+                selection=selections[name],
+                plan=plans[name],
+            )
         except Tripped as error:  # at once: the other datasets may go on for days
             alerts.send(f"the tripwire stopped {name}", str(error))
             raise

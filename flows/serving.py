@@ -59,10 +59,10 @@ async def serve(
     }
     with suppress(DraftsetError):  # its blocks may be yet to be made in the UI
         await _close_dead_runs(recipe, [ids["regenerate"], ids["rerun"]])
+    announce({f"{stem}-{kind}": schedule for kind, schedule in schedules.items()})
     for number in (signal.SIGINT, signal.SIGHUP):  # the runner itself minds only SIGTERM
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, runner.handle_sigterm)
-    announce({f"{stem}-{kind}": schedule for kind, schedule in schedules.items()})
     await runner.start()
 
 

@@ -17,7 +17,8 @@ from draftset.pipeline.reporting import write_failure_report
 from draftset.pipeline.run import Run
 from draftset.prompts.selection import Selection
 from draftset.tasks.board import show
-from draftset.tasks.pages import gates_page
+from draftset.tasks.edges import call
+from draftset.tasks.pages import gates_page, gates_summary
 from draftset.tasks.prompts import prepare, select
 from draftset.tasks.release import export, gate, publish, tokenize, verdict
 
@@ -38,7 +39,8 @@ async def gate_all(
     )
     for name, account in accounts.items():
         way_to_rerun = "" if job.imported else job.way_to_rerun(name)
-        show(f"gates {name}", functools.partial(gates_page, name, account, way_to_rerun))
+        page = functools.partial(gates_page, name, account, way_to_rerun)
+        show(f"gates {name}", gates_summary(name, account), page)
     return accounts
 
 
@@ -54,7 +56,7 @@ async def release(
     """Gate, tokenize, publish and export. Returns the closing summary."""
     async with publishing(job) as lease:
         accounts = await gate_all(job, workers, selections)
-        passed, _ = await settle({name: verdict(name, accounts[name]) for name in accounts})
+        passed, _ = await settle({n: call(verdict, name=n, account=accounts[n]) for n in accounts})
         if run:
             run.state.accounts = accounts
         decision = decide(job, accounts, interruptions or {}, partial=partial)

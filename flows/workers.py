@@ -16,6 +16,7 @@ import draftset
 from draftset.errors import DraftsetError, InputError
 from draftset.job import Job
 from draftset.storage import Folder
+from draftset.tasks.edges import call
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,7 @@ class Workers:
 
     async def here(self, task: Task[..., R], wait_for: Any = None, **arguments: Any) -> R:
         async with self._threads:
-            result: R = await asyncio.to_thread(lambda: task(**arguments, wait_for=wait_for))
-            return result
+            return await asyncio.to_thread(lambda: call(task, wait_for, **arguments))
 
     async def anywhere(self, task: Task[..., R], wait_for: Any = None, **arguments: Any) -> R:
         if self._dask_runner is None:

@@ -43,11 +43,11 @@ async def posting() -> AsyncIterator[None]:
         poster.cancel()
 
 
-def show(title: str, page: Callable[[], str]) -> None:
+def show(title: str, summary: str, page: Callable[[], str]) -> None:
     """`page` makes Markdown, and is called on a thread."""
 
     async def post() -> None:
-        await acreate_markdown_artifact(await asyncio.to_thread(page), _key(title))
+        await acreate_markdown_artifact(await asyncio.to_thread(page), _key(title), summary)
 
     _posts.get().put_nowait(post)
 

@@ -13,7 +13,7 @@ from draftset.pipeline.run import Run
 from draftset.prompts.selection import Selection
 from draftset.servers.checkup import Checkup, Expected
 from draftset.tasks.board import show
-from draftset.tasks.pages import probes_page
+from draftset.tasks.pages import probes_page, probes_summary
 from draftset.tasks.policy import RETRIED
 
 
@@ -31,7 +31,7 @@ async def health(run: Run, addresses: Addresses) -> Addresses:
 async def probes(job: Job, addresses: Addresses, expected: Expected) -> list[Checkup]:
     checkups = await bring_up.probe_servers(job, addresses.urls, expected)
     if checkups:
-        show("probes", lambda: probes_page(checkups))
+        show("probes", probes_summary(checkups), lambda: probes_page(checkups))
     bring_up.require_proven(checkups, expected)
     return checkups
 
