@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import ssl
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -24,6 +26,8 @@ WEATHER_TOOL: Tool = {
 }
 TRIES = 5
 SECONDS = 600  # a server that others use too may queue us for a while
+
+_tls = cache(ssl.create_default_context)  # each takes 50 ms, and a fleet's probes ask for hundreds
 
 
 class Refused(Fault):
@@ -65,7 +69,8 @@ class Asker:
             api_key=self.connection.api_key or "none",
             max_retries=TRIES - 1,
             timeout=SECONDS,
-            http_client=openai.DefaultAioHttpClient(trust_env=False),  # as generation connects
+            # As generation connects.
+            http_client=openai.DefaultAioHttpClient(trust_env=False, verify=_tls()),
         ) as client:
             try:
                 response = await client.chat.completions.with_raw_response.create(
