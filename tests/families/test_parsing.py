@@ -2,6 +2,7 @@ import json
 import random
 import urllib.request
 from itertools import pairwise
+from urllib.error import HTTPError
 
 import msgspec
 import pytest
@@ -106,8 +107,11 @@ def post(server, path, **body):
 @pytest.mark.slow
 @pytest.mark.parametrize("version", VERSIONS)
 @every_family
-def test_calls_parse_as_sglang_parses_them(sglang, version, name):
+def test_calls_parse_as_sglang_parses_them(sglang, version, name, request):
     parser = FAMILIES[name].tool_call_parser
+    if (version, parser) == ("1.0.1", "glm47"):
+        reason = "this parser reads a tool's `strict`, which only the chat endpoint's tools have"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=HTTPError, strict=True))
     for calls in CALLS.values():
         for before in ("", "One moment.\n"):
             text = before + WRITERS[name](calls)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from msgspec import structs
 
 from draftset.errors import InputError
 from draftset.families.tokenizer import TemplateError
@@ -147,6 +148,24 @@ def test_tools_on_a_template_that_leaves_them_out_are_refused(job_of, project, n
     project.prompts("agent", [{"messages": [QUESTION], "tools": [tool("ping")]}])
     with pytest.raises(InputError, match=r"agent declares tools(?s:.*)--chat-template"):
         project.plans()
+
+
+async def test_a_server_whose_own_template_leaves_the_tools_out_fails_its_probe(project, scripted):
+    from draftset.engines.connection import Connection
+    from draftset.pipeline.bring_up import expected_of
+    from draftset.servers.asking import Asker
+    from draftset.servers.info import ServerInfo
+    from draftset.servers.parser_probes import probe_tools
+
+    class WithoutTools(Asker):
+        async def chat(self, call):
+            return await super().chat(structs.replace(call, tools=[]))
+
+    project.prompts("agent", 1)
+    expected = expected_of(project.job(), ["agent"], needs_tools=True)
+    async with Connection(scripted().url) as connection:
+        probe = await probe_tools(WithoutTools(connection, "model", ""), expected, ServerInfo())
+    assert (probe.outcome, "--chat-template" in probe.fix) == ("failed", True)
 
 
 def test_a_run_says_when_the_family_cannot_read_the_calls_that_tools_invite(job_of, project):

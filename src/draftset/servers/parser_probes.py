@@ -74,6 +74,11 @@ async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Pro
             return Probe(name="tools", outcome="passed", detail=detail)
         if completion.choices[0].finish_reason != "length":
             leaked = leaked or _first_in(completion.view.content, family.tool_markers)
+    if _leaves_tools_out(expected, completion):
+        detail = "The server's chat template leaves the tools out of the prompt."
+        fix = "Restart it with a --chat-template that declares them."
+        curl = asker.curl(call, return_token_ids=True)
+        return Probe(name="tools", outcome="failed", detail=detail, fix=fix, curl=curl)
     if not leaked and not (parser == "" and family.tool_call_parser):
         detail = f"the model declined to call the tool {_SAMPLES} times; the gates will watch"
         return Probe(name="tools", outcome="inconclusive", detail=detail)
@@ -91,6 +96,13 @@ async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Pro
         fix=f"Restart it with:  --tool-call-parser {family.tool_call_parser}",
         curl=asker.curl(call),
     )
+
+
+def _leaves_tools_out(expected: Expected, completion: Completion) -> bool:
+    """Without the server's ids the engine is native, and the prompt probe finds this."""
+    if not (expected.tokenizer and completion.prompt_ids):
+        return False
+    return WEATHER_TOOL["function"]["name"] not in expected.tokenizer.decode(completion.prompt_ids)
 
 
 def _room(info: ServerInfo) -> int:
