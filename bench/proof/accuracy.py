@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, default=130, help="of each file; raise it on a GPU")
     parser.add_argument("--max-tokens", type=int, default=128, help="raise it on a GPU too")
     parser.add_argument("--draft-vocab", type=int, default=2048)
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--folder", type=Path, default=ROOT / "out" / "proof")

@@ -22,7 +22,6 @@ from bench.proof.target import Target
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DRAFT_TOKENS = 3
-ROWS_PER_STEP = 2
 LEARNING_RATE = 1e-3
 STEP_OPTIONS, _ = Eagle3DraftModel.get_trainer_kwargs(
     loss_fn="kl_div", loss_implementation="eager", ttt_steps=DRAFT_TOKENS, ttt_step_loss_decay=1.0
@@ -49,10 +48,9 @@ def ids_of(row: Row) -> torch.Tensor:
     return torch.tensor(row["prompt"] + row["reply"])
 
 
-def packed(samples: list[Sample]) -> Sample:
-    length = sum(len(sample["input_ids"]) - 1 for sample in samples)
-    width = samples[0]["verifier_last_hidden_states"].shape[-1]
-    batch = CollateFn(length, width, dtype=torch.float32, preprocess=shift_batch)(samples)
+def batch_of(sample: Sample) -> Sample:
+    length, width = sample["verifier_last_hidden_states"].shape
+    batch = CollateFn(length - 1, width, dtype=torch.float32, preprocess=shift_batch)([sample])
     return {key: value.to(DEVICE) for key, value in batch.items() if torch.is_tensor(value)}
 
 
@@ -78,12 +76,11 @@ def new_draft(model: str, counts: Counter[int], size: int) -> Eagle3DraftModel:
 def train(draft: Eagle3DraftModel, samples: list[Sample], epochs: int, seed: int) -> None:
     shuffle = random.Random(seed).sample
     order = [sample for _ in range(epochs) for sample in shuffle(samples, len(samples))]
-    starts = range(0, len(order), ROWS_PER_STEP)
     weights = [weight for weight in draft.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, fused=True)
-    schedule = get_linear_schedule_with_warmup(optimizer, len(starts) // 20, len(starts))
-    for start in starts:
-        _, loss, _ = draft(**packed(order[start : start + ROWS_PER_STEP]), **STEP_OPTIONS)
+    schedule = get_linear_schedule_with_warmup(optimizer, len(order) // 20, len(order))
+    for sample in order:
+        _, loss, _ = draft(**batch_of(sample), **STEP_OPTIONS)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
@@ -99,7 +96,7 @@ def accuracies(draft: Eagle3DraftModel, held_out: list[tuple[Sample, torch.Tenso
     """
     right, total = torch.zeros(DRAFT_TOKENS), torch.zeros(DRAFT_TOKENS)
     for sample, likeliest in held_out:
-        proposals, _, _ = draft(**packed([sample]), **STEP_OPTIONS)
+        proposals, _, _ = draft(**batch_of(sample), **STEP_OPTIONS)
         # The batch is shifted by one. What follows the row's last token is no part of the reply.
         expected, in_reply = likeliest[1:-1], sample["loss_mask"][1:-1]
         so_far = in_reply
