@@ -3,6 +3,7 @@
 Writes are atomic, and a failure is never mistaken for a missing file.
 """
 
+import glob
 import os
 import shutil
 import time
@@ -26,6 +27,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _READS_AHEAD = 8
+_UPLOAD_SECONDS = 60
+_SLOWEST_BYTES_PER_SECOND = 100_000
 _ABANDONED_SECONDS = 3600
 
 
@@ -91,7 +94,7 @@ class Folder:
                 draft.write_bytes(data)
         else:
             with self._errors("write", name):
-                self._fs.pipe_file(self.path(name), data)
+                self._fs.pipe_file(self.path(name), data, timeout=_patience(len(data)))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -104,8 +107,9 @@ class Folder:
                     draft.replace(self.path(name))
             else:
                 with TemporaryDirectory(prefix="draftset-") as scratch:
-                    yield Path(scratch, "draft")
-                    self._fs.put_file(f"{scratch}/draft", self.path(name))
+                    yield (draft := Path(scratch, "draft"))
+                    seconds = _patience(draft.stat().st_size)
+                    self._fs.put_file(str(draft), self.path(name), timeout=seconds)
 
     @contextmanager
     def filling(self, name: str, scratch: "Folder") -> Iterator["Folder"]:
@@ -129,7 +133,8 @@ class Folder:
                         _flush_to_disk(draft)
                         os.link(draft, self.path(name))
                 else:
-                    self._fs.pipe_file(self.path(name), data, mode="create")
+                    seconds = _patience(len(data))
+                    self._fs.pipe_file(self.path(name), data, mode="create", timeout=seconds)
             except OSError as error:
                 if isinstance(error, FileExistsError) or _lost_a_race(error):
                     return False
@@ -140,7 +145,8 @@ class Folder:
         """Remove a file or a whole folder, if it is there."""
         with self._errors("remove", name), suppress(FileNotFoundError):
             if not self.is_local:
-                self._fs.rm(self._fs.find(self.path(name)) or self.path(name))
+                if files := self._fs.find(self.path(name)):
+                    self._fs.rm([glob.escape(file) for file in files])
             elif Path(self.path(name)).is_dir():
                 shutil.rmtree(self.path(name))
             else:
@@ -183,8 +189,9 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"{failed}: {error}\n  Check the path or the bucket.") from error
         except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
+            cause = str(error) or "no answer"
             raise TransientError(
-                f"{failed}: {error}\n  Stored replies are safe. Run again once storage is back."
+                f"{failed}: {cause}\n  Stored replies are safe. Run again once storage is back."
             ) from error
 
 
@@ -200,6 +207,11 @@ def read_ahead(folder: Folder, read: Callable[[T], R], items: Iterable[T]) -> It
             if len(pending) == _READS_AHEAD:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _patience(size: int) -> float:
+    """The client's own timeout starts only once a body is sent, which a frozen store prevents."""
+    return _UPLOAD_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
 
 
 def _flush_to_disk(path: Path) -> None:
