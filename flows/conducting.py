@@ -19,6 +19,7 @@ from draftset.tasks.board import posting
 
 _BAD_INPUT = "BadInput"
 _POLL_SECONDS = 3
+_ANSWER_SECONDS = 20
 
 
 async def conduct(work: Coroutine[Any, Any, str]) -> State[Any]:
@@ -71,7 +72,8 @@ async def _stop_when_cancelled_in_the_ui(stop: Callable[[], None]) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(Exception):  # an API outage must not end the run
-                state = (await client.read_flow_run(flow_run.id)).state
+                async with asyncio.timeout(_ANSWER_SECONDS):  # or it backs off for minutes
+                    state = (await client.read_flow_run(flow_run.id)).state
                 if state and (state.is_cancelling() or state.is_cancelled()):
                     stop()
 

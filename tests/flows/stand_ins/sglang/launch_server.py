@@ -1,0 +1,17 @@
+"""Stands in for `python -m sglang.launch_server`: it starts the scripted server in a second."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+parser = argparse.ArgumentParser()
+for flag in ("--model-path", "--served-model-name", "--host", "--port", "--ms-per-token"):
+    parser.add_argument(flag)
+for flag in ("--reasoning-parser", "--tool-call-parser"):
+    parser.add_argument(flag)
+flags = parser.parse_args()
+
+Path(os.environ["PID_FILE"]).write_text(str(os.getpid()))
+scripted = ["-m", "tests.rig.scripted", "--port", flags.port, "--ms-per-token", flags.ms_per_token]
+os.execv(sys.executable, [sys.executable, *scripted])

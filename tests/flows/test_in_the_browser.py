@@ -1,0 +1,115 @@
+"""From the command line of infra/draftset-serve.service to a release, by clicks alone."""
+
+import re
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.flows.watching import Api
+from tests.launch.units import command_and_environment
+from tests.rig import ROOT, needs
+from tests.rig.processes import Process, answers, free_port
+from tests.rig.project import wait_for
+
+pytestmark = pytest.mark.slow
+MATHS = "maths/hard {x}_1"
+MARKUP = "```\n<b>bold</b> ![image](/fetched.png)\n# heading"
+KEY = "key-typed-into-the-form"
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    program = needs.program("chromium")
+    with sync_playwright() as playwright:
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        with closing(playwright.chromium.launch(executable_path=program, args=flags)) as browser:
+            page = browser.new_page(viewport={"width": 1400, "height": 1000})
+            page.set_default_timeout(90_000)
+            yield page
+
+
+@pytest.fixture
+def start_the_unit(project, tmp_path):
+    unit = (ROOT / "infra/draftset-serve.service").read_text()
+    unit = unit.replace("/opt/draftset/bin", str(Path(sys.executable).parent))
+    unit = unit.replace("/etc/draftset/recipe.yaml", str(project.recipe))
+    (tmp_path / "serve.service").write_text(unit.replace("/var/lib/draftset", str(tmp_path)))
+    words, variables = command_and_environment(tmp_path / "serve.service")
+    port, started = free_port(), []
+
+    def start():
+        env = variables | {"PREFECT_SERVER_API_PORT": str(port)}
+        started.append(process := Process(words, env=env, cwd=tmp_path))
+        process.wait_until(lambda: "Serving at" in process.log(), timeout=300)
+        return process, re.search(r"Serving at (\S+)", process.log())[1]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+def open_form(page, deployment):
+    page.get_by_role("link", name="Deployments").first.click()
+    page.get_by_role("link", name=deployment).first.click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_text("Custom run").click()
+
+
+def submit_and_wait(page, api):
+    page.get_by_role("button", name="Submit").click()
+    page.get_by_role("link", name="View run").click()
+    page.wait_for_url("**/flow-run/**")
+    state = api.ending(re.search(r"flow-run/([\w-]+)", page.url)[1])
+    page.reload()
+    page.get_by_text(state["name"], exact=True).first.wait_for()
+    return state
+
+
+def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
+    project, scripted, start_the_unit, page
+):
+    server = scripted(api_key=KEY)
+    server.rule("maths", skip_reasoning=True, content=MARKUP, times=6)
+    project.prompts(MATHS, 12)
+    project.prompts("chat", 10)
+    project.set(server={"urls": [server.url], "block": "gpu-box"}, schedule={"check_cron": ""})
+    serving, url = start_the_unit()
+    api = Api(f"{url}/api")
+
+    page.goto(url)
+    page.goto(f"{url}/v2/blocks/catalog/draftset-server/create")
+    page.get_by_label("Name", exact=True).fill("gpu-box")
+    page.get_by_label(re.compile(r"^Api Key(?! Env)")).fill(KEY)
+    page.get_by_role("button", name=re.compile("Save|Create")).click()
+    wait_for(lambda: api.post("block_documents/filter"))
+
+    open_form(page, "recipe-regenerate")
+    page.get_by_text("share of the oldest conversations").wait_for()
+    failed = submit_and_wait(page, api)
+    assert failed["type"] == "FAILED" and project.releases() == []
+    assert f"draftset run {project.recipe} --only '{MATHS}'" in failed["message"]
+
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text(f"{MATHS} failed the empty_reasoning gate").click()
+    gates = page.get_by_role("tabpanel", name="Artifact")
+    gates.get_by_role("row", name="empty_reasoning 6 50.0% 1% FAILED").wait_for()
+    assert "run recipe-rerun and choose" in gates.inner_text() and MARKUP in gates.inner_text()
+    (histogram,) = gates.locator("img").all()
+    assert histogram.evaluate("image => image.naturalWidth") > 0
+
+    server.forget()
+    open_form(page, "recipe-rerun")
+    page.get_by_role("button", name="Select datasets").click()
+    page.get_by_role("option", name=MATHS).click()
+    page.keyboard.press("Escape")
+    assert submit_and_wait(page, api)["type"] == "COMPLETED"
+    asked = [each["user"] for each in server.requests() if " question " in each["user"]]
+    assert len(asked) == 6 and all(MATHS in question for question in asked)
+    assert len(project.rows()) == 22 and KEY not in serving.log()
+
+    serving.kill()  # Prefect's server is in a group of its own, and must follow by itself
+    wait_for(lambda: not answers(f"{url}/api/health"))
