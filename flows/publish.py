@@ -37,7 +37,7 @@ async def _publish(order: Order, partial: bool) -> str:
     recipe, secrets = with_blocks(order.load())
     job = await asyncio.to_thread(order.job, recipe, secrets)
     job.store.require()
-    await asyncio.to_thread(job.store.journal.copy_to_segment)
+    await asyncio.to_thread(job.store.journal.copy_to_segments)
     with workers_at(job) as workers:
         selections = await read_prompts(job, workers)
         return await release(job, workers, selections, run=None, partial=partial)

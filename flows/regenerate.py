@@ -85,8 +85,8 @@ async def _plan(
 async def _generate(
     run: Run, selections: dict[str, Selection], plans: dict[str, Plan], alerts: Alerts
 ) -> tuple[dict[str, Selection], dict[str, DraftsetError]]:
-    busy = [name for name in plans if plans[name].to_generate]
-    expected = expected_of(run.job, busy, needs_tools=any(selections[n].has_tools for n in busy))
+    needs_tools = any(selections[name].has_tools for name in plans)
+    expected = expected_of(run.job, list(plans), needs_tools=needs_tools)
     addresses = await call(server_up, plans, run=run)
     addresses = await call(health, run=run, addresses=addresses)
     checkups = await call(probes, job=run.job, addresses=addresses, expected=expected)

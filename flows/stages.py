@@ -20,7 +20,7 @@ from draftset.tasks.board import show
 from draftset.tasks.edges import call
 from draftset.tasks.pages import gates_page, gates_summary
 from draftset.tasks.prompts import prepare, select
-from draftset.tasks.release import export, gate, publish, tokenize, verdict
+from draftset.tasks.release import export, gate, passes, publish, tokenize
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +55,9 @@ async def release(
 ) -> str:
     """Gate, tokenize, publish and export. Returns the closing summary."""
     async with publishing(job) as lease:
+        job = await asyncio.to_thread(job.frozen)
         accounts = await gate_all(job, workers, selections)
-        passed, _ = await settle({n: call(verdict, name=n, account=accounts[n]) for n in accounts})
+        passed, _ = await settle({n: call(passes, name=n, account=accounts[n]) for n in accounts})
         if run:
             run.state.accounts = accounts
         decision = decide(job, accounts, interruptions or {}, partial=partial)
@@ -79,13 +80,17 @@ async def release(
             scattered=list(scattered.values()),
             leases=[lease, run.lease] if run else [lease],
         )
-        exports = [
-            await workers.here(export, job=job, published=published, settings=settings)
-            for settings in job.recipe.output.exports
-        ]
-    summary = release_summary(job, decision, published, exports)
-    if decision.problems:
-        raise DraftsetError("\n".join([*decision.problems, summary]))
+        exports, failed_exports = await settle(
+            {
+                str(position): workers.here(export, job=job, published=published, settings=settings)
+                for position, settings in enumerate(job.recipe.output.exports)
+            }
+        )
+    summary = release_summary(job, decision, published, list(exports.values()))
+    if problems := [*decision.problems, *map(str, failed_exports.values())]:
+        raise DraftsetError("\n".join([*problems, summary]))
+    if decision.stops:
+        raise StoppedEarly("\n".join([*decision.stops, summary]))
     return summary
 
 

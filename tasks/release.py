@@ -35,8 +35,8 @@ def gate(job: Job, selection: Selection) -> Account:
     return gating.gate(job, selection)
 
 
-@task(task_run_name="verdict {name}", **RETRIED)
-async def verdict(name: str, account: Account) -> Account:
+@task(task_run_name="passes {name}", **RETRIED)
+async def passes(name: str, account: Account) -> Account:
     """Apart from `gate`, so that a failed gate is red in the UI and its counts are still cached."""
     if account.failure:
         raise DraftsetError(account.failure)

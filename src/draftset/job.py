@@ -52,6 +52,7 @@ class Job:
         self.imported = imported
         self.output = output_of(recipe, secrets or Secrets())
         self._api_key = secrets.api_key if secrets else ""
+        self._snapshot: dict[str, int] | None = None
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
         markers = self.family.think_close, self.family.call_marker
@@ -69,7 +70,7 @@ class Job:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.output)
+        return Store(self.output, self._snapshot)
 
     @property
     def api_key(self) -> str:
@@ -88,12 +89,18 @@ class Job:
 
     def at(self, output: Folder) -> "Job":
         """The same job on another output."""
-        moved = copy.copy(self)
-        moved.output, moved._api_key = output, self._api_key
-        return moved
+        return self._with(output=output)
+
+    def frozen(self) -> "Job":
+        """The same job on the store as it is now, so that what is gated is what is published."""
+        return self._with(_snapshot=self.store.snapshot())
+
+    def _with(self, **changes: Any) -> "Job":
+        changed = copy.copy(self)
+        vars(changed).update(changes, _api_key=self._api_key, tokenizer=self.tokenizer)
+        return changed
 
     def ledger(self, selection: Selection) -> Ledger:
-        """Of the store as it is now."""
         name, model = selection.dataset, self.recipe.model
         sampling, gates = self.samplings[name], self.recipe.gates_of(name)
         imported = Keys.imported(model, sampling)

@@ -46,6 +46,7 @@ def test_flags_are_enough_and_the_server_names_its_model(cli_project, server, mo
         ({"datasets": {"b": "empty.jsonl"}}, [], "empty.jsonl"),
         ({"model": {"id": "./absent"}}, [], "absent"),
         ({"server": {"api_key_env": "NOT_SET_ANYWHERE"}}, [], "NOT_SET_ANYWHERE"),
+        ({"server": {"python": None, "args": "--tp-size 8"}}, [], "server.python"),
         ({}, ["--only", "c"], "'c'"),
         ({}, ["--family", "kimi"], "kimi_k2"),
         ({}, ["--refresh", "10"], "--refresh"),

@@ -34,8 +34,8 @@ def test_a_run_shows_its_graph_progress_probes_and_gates(cli_project, scripted, 
             f"plan {name}": {"select"},
             f"generate {name}": {"select", f"plan {name}", "probes"},
             f"gate {name}": {f"generate {name}"},
-            f"verdict {name}": {f"gate {name}"},
-            f"tokenize {name}": {f"generate {name}", f"verdict {name}"},
+            f"passes {name}": {f"gate {name}"},
+            f"tokenize {name}": {f"generate {name}", f"passes {name}"},
         }
     wait_for(lambda: "publish" in api.parents(run))
     assert api.parents(run) == expected

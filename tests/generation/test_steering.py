@@ -1,12 +1,14 @@
 """What decides how much is generated: budgets, refreshes, the tripwire, ceilings and deadlines."""
 
 import asyncio
+import shutil
 from collections import Counter
 
 import pytest
 
 from draftset.errors import DraftsetError, StoppedEarly
 from draftset.generation.throttle import set_throttle
+from tests.rig import TINY_KIMI
 from tests.rig.scripted import PROBE_QUESTION
 
 pytestmark = pytest.mark.slow
@@ -158,3 +160,26 @@ async def test_verify_counts_give_the_acceptance_length(project, scripted, diale
     bins = project.accounts()["a"].replies.acceptance
     assert sum(each.replies for each in bins) == 10
     assert all(1 < each.tokens / each.verify_steps < 6 for each in bins)
+
+
+async def test_old_errors_that_fail_again_do_not_trip_the_wire(project, server):
+    project.set(gates={"error": "15%"})
+    project.prompts("a", [f"{'fine' if n % 10 else 'bad'} question {n}" for n in range(400)])
+    server.rule("bad", status=400)
+    assert await project.generate() == {}
+    assert await project.generate() == {}
+    assert project.publish().manifest.datasets["a"].rejected == {"error": 40}
+
+
+async def test_a_dataset_that_the_template_mostly_refuses_fails(project, scripted, tmp_path):
+    tokenizer = shutil.copytree(TINY_KIMI, tmp_path / "tokenizer")
+    template = tokenizer / "chat_template.jinja"
+    refusal = "{% if 'bad' in messages[0].content %}{{ raise_exception('No.') }}{% endif %}"
+    template.write_text(refusal + template.read_text())
+    project.set(
+        model={"tokenizer": str(tokenizer)}, server={"urls": [scripted(dialect="0.5.9").url]}
+    )
+    project.prompts("a", ["fine", "bad 1", "bad 2"])
+    await project.generate()
+    with pytest.raises(DraftsetError, match=r"(?s)mostly skipped.*No\..*--only a"):
+        project.publish()

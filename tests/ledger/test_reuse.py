@@ -2,6 +2,7 @@
 
 import pytest
 
+from draftset.errors import DraftsetError
 from draftset.pipeline.planning import describe, remember_settings
 from tests.rig.releases import fill_store, some_reply
 
@@ -113,3 +114,10 @@ def test_rejects_stay_rejected_until_their_dataset_is_rerun(project):
 @pytest.mark.parametrize(("share", "count"), [(0.3, 3), (0.01, 1), (1, 10)])
 def test_a_refresh_takes_that_share(filled, share, count):
     assert to_generate(filled, refresh=share) == count
+
+
+def test_a_dataset_with_nothing_left_fails_before_the_others_are_paid_for(project):
+    project.prompts("a", PROMPTS)
+    project.prompts("b", PROMPTS)
+    with pytest.raises(DraftsetError, match=r"(?s)b has no conversations left.*duplicate 10"):
+        project.plans()

@@ -234,7 +234,7 @@ def test_a_damaged_file_is_never_taken_for_a_shorter_dataset(output):
 def test_pruning_leaves_exactly_what_is_in_use(output):
     one(output, numbered(0, 5))
     current = one(output, [*numbered(0, 6), {}])
-    prune([current], [], output)
+    prune([current], output)
     assert {path.name for path in SHELF.iterdir()} == set(current.files)
     assert len(ids(current, output)) == 6 and output.exists(current.skip_file)
 

@@ -48,6 +48,9 @@ def load(tmp_path):
         ("model: {id: m, family: {name: x, think_clos: y}}", ["mean `think_close`"]),
         ("datasets: {a: b}", ["`model` is missing", "--model"]),
         ("", ["is not a recipe"]),
+        (CLEAN + "gates: {empty_reasoning: 1}", ["write 1%, or 100%"]),
+        ("model: m\nsampling: {max_tokens: 9999999999}", ["`sampling.max_tokens`"]),
+        (CLEAN + "output: {endpoint_url: 'http://a:b@s3.example'}", ["no password"]),
         ("model:\n  id:\xa0m", ["recipe.yaml:2", "non-breaking space"]),
         ("model:\n\tid: m", ["recipe.yaml:2", "Indent with spaces"]),
         (b"model: caf\xe9", ["Save it as UTF-8"]),
@@ -218,3 +221,10 @@ def test_the_daytime_ceiling_holds_only_in_its_hours(start, end, hours):
         assert schedule.ceiling_at(moment(f"2027-01-04 {hour:02}:00")) == (
             4 if hour in hours else None
         )
+
+
+def test_another_model_does_not_inherit_the_recipes_weights(load):
+    text = "model: {id: org/old, version: 1, tokenizer: org/t}\nserver: {model_path: /shared/old}"
+    recipe = load(text, {"model.id": "org/new"})
+    assert (recipe.model.version, recipe.model.tokenizer, recipe.server.model_path) == ("", "", "")
+    assert load(text, {"model.id": "org/old"}) == load(text)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
+from draftset.pipeline.deciding import decide
 from draftset.release import layout, scatter
 from tests.rig.releases import fill_store, some_reply
 
@@ -193,3 +194,37 @@ def test_a_release_of_a_newer_format_is_refused(filled):
     release.folder.write("manifest.json", b'{"format_version": 2}')
     with pytest.raises(InputError, match=r"format version 2.*Upgrade draftset"):
         filled.release()
+
+
+def test_replies_sealed_after_gating_stay_out_of_the_release(project):
+    project.prompts("a", [f"{'ab'[n % 2]}{n}" for n in range(10)])
+    fill_store(project, b_says(None))
+    job = project.job().frozen()
+    fill_store(project)
+    assert project.publish(partial=True, job=job).manifest.datasets["a"].pending == 5
+    assert len(project.rows()) == 5
+
+
+def test_a_corrected_licence_reaches_the_card(filled):
+    filled.set(datasets={"a": {"license": "mit"}}).publish()
+    release = filled.set(datasets={"a": {"license": "cc-by-nc-4.0"}}).publish()
+    assert b"cc-by-nc-4.0" in release.folder.read("README.md")
+
+
+def test_a_release_that_lacks_a_dataset_prunes_nothing(filled):
+    filled.set(output={"keep_releases": 1}).publish()
+    filled.set(datasets={"b": None}).publish()
+    assert len(filled.releases()) == 2
+
+
+def test_a_damaged_pointer_is_named_and_then_mended(filled):
+    filled.publish()
+    Path(filled.output, "latest.json").write_text("")
+    with pytest.raises(InputError, match=r"latest\.json is damaged"):
+        filled.release()
+    assert filled.publish().manifest.rows
+
+
+def test_a_run_that_stopped_before_its_refresh_was_done_says_so(filled):
+    stop = StoppedEarly("The deadline has come.")
+    assert decide(filled.job(), filled.accounts(), {"a": stop}, partial=False).stops == [str(stop)]

@@ -3,13 +3,14 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from draftset.errors import DraftsetError
 from draftset.pipeline.bring_up import expected_of
 from draftset.servers.health import wait_until_healthy
-from draftset.servers.probes import check_server
+from draftset.servers.probes import _is_expected, check_server
 from tests.rig import needs
 from tests.rig.processes import free_port
 from tests.rig.project import command
@@ -128,3 +129,18 @@ def test_the_probe_command_names_a_server_that_it_cannot_reach():
     result = command("probe", url)
     assert result.status == 1
     assert f"Health probe failed on {url}" in result.err
+
+
+@pytest.mark.parametrize(
+    ("wanted", "served", "matches"),
+    [
+        ("moonshotai/Kimi-K2.5", "/shared/kimi-k2.5-int4", True),
+        ("Qwen/Qwen3-8B", "/hub/models--Qwen--Qwen3-8B/snapshots/abc", True),
+        ("Qwen/Qwen3-8B", "Qwen/Qwen3-8B-Base", False),
+        ("moonshotai/Kimi-K2", "moonshotai/Kimi-K2.5", False),
+        ("moonshotai/Kimi-K2", "moonshotai/Kimi-K2-Thinking", False),
+    ],
+)
+def test_a_served_name_may_add_a_precision_and_nothing_else(project, wanted, served, matches):
+    expected = replace(expected_of(project.job(), [], needs_tools=False), model_names=[wanted])
+    assert _is_expected(served, expected) is matches

@@ -22,7 +22,7 @@ def resolved(recipe: Recipe) -> tuple[Recipe, Secrets]:
         return with_blocks(recipe)
 
 
-def load_job(recipe: Path) -> Job:
+def job_of(recipe: Path) -> Job:
     return Job(*resolved(load_recipe(recipe)))
 
 

@@ -66,18 +66,18 @@ def _settings(pairs: list[str], **keys: Any) -> "SourceSettings":
 def _print_conversations(settings: "SourceSettings") -> None:
     import msgspec
 
-    from draftset.prompts.reading import Tally, read
+    from draftset.prompts.reading import RowCounts, read
     from draftset.prompts.skips import Skip
 
-    tally = Tally(settings.source)
+    counts = RowCounts(settings.source)
     for place, _, outcome in read(settings):
-        tally.count(place, outcome)
+        counts.count(place, outcome)
         if isinstance(outcome, Skip):
             print(f"{place}: {outcome}", file=sys.stderr)
         else:
             line = {key: getattr(outcome, key) for key in ("sample_id", "messages", "tools")}
             sys.stdout.buffer.write(msgspec.json.encode(line) + b"\n")
     sys.stdout.flush()
-    tally.check()
-    if tally.skipped:
-        print(f"Skipped {tally.skipped.total():,} of {tally.read:,} rows.", file=sys.stderr)
+    counts.check()
+    if counts.skipped:
+        print(f"Skipped {counts.skipped.total():,} of {counts.read:,} rows.", file=sys.stderr)

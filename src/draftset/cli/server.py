@@ -78,9 +78,9 @@ def unit(
 
 
 def _load(recipe: Path) -> "Job":
-    from draftset.cli.loading import load_job
+    from draftset.cli.loading import job_of
 
-    return load_job(recipe)
+    return job_of(recipe)
 
 
 @contextlib.contextmanager

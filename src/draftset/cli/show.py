@@ -42,7 +42,7 @@ def print_replies(
             console.print(text, soft_wrap=True)
     if not found:
         of = f" of {dataset!r}" if dataset else ""
-        known = f" The datasets are {', '.join(recipe.datasets)}." if dataset and recipe else ""
+        known = " A reply keeps the name that its dataset had when it was made." if dataset else ""
         console.print(safe(f"No {'rejected ' if rejected else ''}replies{of} are stored.{known}"))
 
 

@@ -2,14 +2,16 @@
 
 import json
 import time
+from contextlib import suppress
 from datetime import datetime
 
 from rich.console import Console
 
 from draftset.cli.tables import accounts_table, progress_table
 from draftset.cli.terminal import safe
+from draftset.errors import InputError
 from draftset.pipeline.state import RunState, read_state
-from draftset.release.reader import Release, latest_id
+from draftset.release.reader import Release
 from draftset.storage import Folder
 from draftset.store.lease import Holder
 from draftset.store.store import Store
@@ -21,7 +23,9 @@ def print_status(output: Folder, as_json: bool) -> None:
     store = Store(output)
     store.require()
     holder, state = store.lease().holder(), read_state(store)
-    manifest = Release.open(output).manifest if latest_id(output) else None
+    manifest = None
+    with suppress(InputError):
+        manifest = Release.open(output).manifest
     outcome = "running" if holder else _ENDINGS[state.exit_status] if state else "none"
     accounts = state.accounts if state else {}
     if as_json:
@@ -42,7 +46,7 @@ def print_status(output: Folder, as_json: bool) -> None:
         rows = f"{sum(manifest.rows.values()):,} rows" + (", partial" if manifest.partial else "")
         console.print(f"Latest release: {manifest.release} ({rows})")
     else:
-        console.print("No release yet.")
+        console.print("There is no release.")
 
 
 def _print_run(console: Console, state: RunState, holder: Holder | None, outcome: str) -> None:

@@ -126,16 +126,18 @@ class Feed:
             )
             record = to_record(previous, self._job.rules)
             self._save(record)
-            self._count(record)
+            self._count(record, walk)
             walk.answer(record)
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: Record, walk: Walk) -> None:
         reason = self._ledger.lookup.reason(record)
         if reason in UNFIT:
             return
         self._progress.replies += 1
         self._progress.rejected += bool(reason)
         self._progress.tokens += record.output_tokens
+        if reason == "error" and walk.failed_before:
+            return  # no news: a night that only retries old errors would trip on them
         if symptom := self._tripwire.record(reason):
             self._progress.tripped = True
             raise Tripped(symptom)

@@ -62,4 +62,9 @@ def launcher_for(recipe: Recipe, family: Family, api_key: str) -> Launcher | Non
             f"server.ssh names {server.ssh}, but nothing to run there.\n"
             "  Add server.python (an interpreter that has SGLang) or server.unit."
         )
+    if not server.urls and (server.model_path or server.args or server.env or server.port):
+        raise InputError(
+            "The `server` section says how to launch SGLang, but not with what.\n"
+            "  Add server.python (an interpreter that has SGLang), server.unit or server.urls."
+        )
     return None

@@ -44,6 +44,7 @@ class Replies(BaseModel):
     rejected: dict[str, int] = {}
     missing: int = 0  # calls known to be needed; later turns may follow from them
     too_long: int = 0  # later turns that outgrew the context; their earlier turns stay
+    template_error: int = 0  # later turns that the chat template refused
     truncated: int = 0
     inexact: int = 0
     supervised_tokens: int = 0

@@ -18,10 +18,11 @@ _EXAMPLES = 3
 
 
 class Tally:
-    """`rejects` holds a few attempts per reason, for whoever explains a failure."""
+    """`rejects` and `unfit` hold a few attempts, for whoever explains a failure."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.rejects: dict[str, list[Summary]] = defaultdict(list)
+        self.unfit: dict[str, Summary] = {}
         self._ledger = ledger
         self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
@@ -41,9 +42,10 @@ class Tally:
     def account(self) -> Account:
         """With no examples and no failure yet."""
         selection, outcomes = self._ledger.selection, self._outcomes
-        unfit = Counter({reason: outcomes[reason] for reason in UNFIT})
-        beyond = "pilot" if self._ledger.pilot else "over_budget"
-        passed_over = unfit + Counter({beyond: selection.selected - outcomes.total()})
+        passed_over = Counter({reason: outcomes[reason] for reason in UNFIT})
+        if self._ledger.pilot or self._ledger.settings.token_budget:
+            beyond = "pilot" if self._ledger.pilot else "over_budget"
+            passed_over[beyond] = selection.selected - outcomes.total()
         not_rejected = {"kept", "pending", *UNFIT}
         account = Account(
             read=selection.read,
@@ -71,8 +73,9 @@ class Tally:
         for position, step in enumerate(walk.steps):
             if step.reason not in UNFIT:
                 self._count_reply(step)
-            elif position:
-                self._counts["too_long"] += 1
+            else:
+                self.unfit.setdefault(step.reason, step.attempt)
+                self._counts[step.reason] += position > 0
         for row in rows_of(walk):
             self._counts["rows"] += 1
             self._counts["tokens"] += row.length
@@ -113,6 +116,7 @@ class Tally:
             rejected={reason: n for reason, n in sorted(self._reasons.items()) if reason},
             missing=self._counts["missing"],
             too_long=self._counts["too_long"],
+            template_error=self._counts["template_error"],
             truncated=self._counts["truncated"],
             inexact=self._counts["inexact"],
             supervised_tokens=self._counts["supervised"],

@@ -80,6 +80,7 @@ class Walk:
         self.turns = turns
         self.steps: list[Step] = []
         self.missing_key = ""
+        self.failed_before = False  # whether the missing call is a stored error, tried again
         self.last_made = 0.0  # when the first call was last answered
         self._lookup = lookup
         self._redo = redo
@@ -102,6 +103,7 @@ class Walk:
         while True:
             self.missing_key = self._key(self._lookup.keys)
             attempts = self._attempts(fresh)
+            self.failed_before = False
             if not attempts:
                 return
             current = self._lookup.current(attempts)
@@ -109,6 +111,7 @@ class Walk:
             if not self.steps and fresh is None:
                 self.last_made = attempts[-1].created
             if fresh is None and self._is_due(current, attempts[-1], reason):
+                self.failed_before = reason == "error"
                 return
             fresh, self.missing_key = None, ""
             first_reason = self._lookup.reason(attempts[0])

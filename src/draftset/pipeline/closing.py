@@ -9,6 +9,8 @@ from draftset.pipeline.publishing import Published
 from draftset.pipeline.state import RunState
 from draftset.prompts.selection import Selection
 
+_UNFIT = {"too_long": "they do not fit the context", "template_error": "the template refuses them"}
+
 
 def release_summary(job: Job, decision: Decision, published: Published, exports: list[str]) -> str:
     accounts = decision.datasets.values()
@@ -22,6 +24,11 @@ def release_summary(job: Job, decision: Decision, published: Published, exports:
         lines.append(f"  Left out: {', '.join(decision.left_out)}.")
     if cut:
         lines.append(f"  {cut:,} replies were cut by `max_tokens` or the context.")
+    for reason, why in _UNFIT.items():
+        if count := sum(account.skipped.get(reason, 0) for account in accounts):
+            lines.append(f"  {count:,} conversations were skipped, as {why}.")
+    if published.dropped:
+        lines.append(f"  The release before it also held: {', '.join(published.dropped)}.")
     if published.pruned:
         lines.append(f"  Removed older releases: {', '.join(published.pruned)}.")
     output = job.output_argument

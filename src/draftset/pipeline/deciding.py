@@ -15,6 +15,7 @@ class Decision(BaseModel, frozen=True):
     datasets: dict[str, Account]
     left_out: dict[str, str]
     problems: list[str]  # the run fails with these, even though the rest is published
+    stops: list[str]  # why it stopped before it had made stored calls again, as it was to
     layout: Layout
 
     @property
@@ -26,7 +27,8 @@ class Decision(BaseModel, frozen=True):
     def content(self) -> str:
         """Equal for two releases exactly when a second one would be pointless."""
         counts = {name: each.model_dump(include=_COUNTS) for name, each in self.datasets.items()}
-        return digest(counts, sorted(self.left_out), self.layout.validation, self.partial)
+        licences = [each.source.get("license") for each in self.datasets.values()]
+        return digest(counts, licences, sorted(self.left_out), self.layout.validation, self.partial)
 
 
 NOTHING_YET = "nothing is stored for it yet"
@@ -58,7 +60,10 @@ def decide(
     left_out |= {name: NOTHING_YET for name in passed if name not in ready}
     tokens = sum(account.tokens for account in ready.values())
     layout = Layout.of(tokens, job.recipe.output.validation)
-    return Decision(datasets=ready, left_out=left_out, problems=problems, layout=layout)
+    stops = {str(error) for error in interruptions.values() if isinstance(error, StoppedEarly)}
+    return Decision(
+        datasets=ready, left_out=left_out, problems=problems, stops=sorted(stops), layout=layout
+    )
 
 
 def _joined(interruption: str, failure: str) -> str:

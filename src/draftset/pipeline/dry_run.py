@@ -14,7 +14,7 @@ def dry_run(job: Job, order: Order) -> list[str]:
     recipe, tokens = job.recipe, job.control_tokens
     with TemporaryDirectory(prefix="draftset-") as scratch:
         if job.store.exists():
-            job.store.journal.copy_to_segment()
+            job.store.journal.copy_to_segments()
         else:
             job = job.at(Folder(scratch, job.output.options))
         prepared = {name: prepare(recipe, name, tokens, job.output) for name in recipe.datasets}

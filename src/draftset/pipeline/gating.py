@@ -22,11 +22,18 @@ def gate(job: Job, selection: Selection) -> Account:
         for reason, entries in sorted(tally.rejects.items())
     }
     examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
-    failure = _failure(job, selection.dataset, account, rejects)
+    unfit = {why: job.store.attempt(cast(Entry, entry)) for why, entry in tally.unfit.items()}
+    failure = _failure(job, selection.dataset, account, rejects, unfit)
     return account.model_copy(update={"examples": examples, "failure": failure})
 
 
-def _failure(job: Job, name: str, account: Account, rejects: dict[str, list[Attempt]]) -> str:
+def _failure(
+    job: Job,
+    name: str,
+    account: Account,
+    rejects: dict[str, list[Attempt]],
+    unfit: dict[str, Attempt],
+) -> str:
     lines = []
     for gate in account.gates:
         if not gate.passed:
@@ -39,7 +46,17 @@ def _failure(job: Job, name: str, account: Account, rejects: dict[str, list[Atte
     if not lines and account.complete and not account.rows:
         fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
         lines.append(f"{name} has no kept rows. Of {account.read:,} conversations read: {fates}.")
-    if lines and rejects:
+        lines += [f"  {why}: {attempt.reply.error}" for why, attempt in unfit.items()]
+    if (
+        not lines
+        and account.complete
+        and (refused := account.skipped.get("template_error", 0)) > account.selected
+    ):
+        lines.append(
+            f"{name} is mostly skipped: the chat template refuses {refused:,} of its conversations."
+        )
+        lines.append(f"  {unfit['template_error'].reply.error}")
+    if lines and (rejects or unfit):
         output, dataset = job.output_argument, shlex.quote(name)
         lines.append(f"  Read them:  draftset show {output} --dataset {dataset} --rejected")
         if not job.imported:

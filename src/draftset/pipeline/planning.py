@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from draftset.errors import DraftsetError
 from draftset.job import Job
 from draftset.launch.launcher import launcher_for
 from draftset.ledger.plan import Plan, plan
@@ -22,6 +23,12 @@ def plan_dataset(job: Job, selection: Selection, *, refresh: float, is_rerun: bo
     if selection.has_tools:
         name = selection.dataset
         job.tokenizer.require_tools(name, job.samplings[name].template_options)
+    if not selection.selected and job.recipe.on_fail == "publish_nothing":
+        # It would fail its gate anyway, after the other datasets were paid for.
+        raise DraftsetError(
+            f"{selection.dataset} has no conversations left.\n{describe_skips(job, selection)[0]}\n"
+            "  Remove it. Of duplicates, the earlier dataset keeps its copy."
+        )
     return plan(job.ledger(selection), refresh=refresh, retry_rejects=is_rerun)
 
 
@@ -60,7 +67,8 @@ def remember_settings(job: Job, names: list[str]) -> None:
 
 def _settings(job: Job, name: str) -> dict[str, Any]:
     sampling, dataset = job.samplings[name], job.recipe.datasets[name]
-    shape = dataset.model_dump(include={"limit", "token_budget", "samples", "history", "max_turns"})
+    shape = dataset.model_dump(exclude={"sampling", "gates", "license"})
+    shape |= job.recipe.model_dump(include={"seed", "use_imported"})
     keyed = Keys.generated(job.recipe.model, sampling).settings
     return keyed | sampling.values | {"max_tokens": sampling.max_tokens} | shape
 

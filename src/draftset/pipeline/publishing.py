@@ -35,6 +35,7 @@ _WAIT_SECONDS = 3600
 class Published(BaseModel, frozen=True):
     url: str
     is_new: bool
+    dropped: list[str]  # datasets that the release before it had, and it has not
     pruned: list[str]
 
 
@@ -76,9 +77,11 @@ def publish(
     release = found or _write_release(job, decision, scattered, releases)
     for lease in leases:
         lease.check()
+    dropped = [name for name in releases.latest_datasets() if name not in decision.datasets]
     releases.make_latest(release)
-    pruned = releases.prune(job.recipe.output.keep_releases)
-    return Published(url=release.folder.url, is_new=found is None, pruned=pruned)
+    # A one-off run of a single dataset must not push out the last release that had them all.
+    pruned = releases.prune(None if dropped else job.recipe.output.keep_releases)
+    return Published(url=release.folder.url, is_new=found is None, dropped=dropped, pruned=pruned)
 
 
 def _scratch(job: Job) -> Folder:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from draftset.prompts.reading import Tally, read
+from draftset.prompts.reading import RowCounts, read
 from draftset.recipe.dataset import SourceSettings
 from draftset.records import Conversation
 
@@ -67,12 +67,12 @@ def _first_prompts(
     source: SourceSettings, s3_options: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
     """Later turns, such as "Now make it shorter", say nothing about the evaluation."""
-    tally = Tally(source.source)
+    counts = RowCounts(source.source)
     for place, _, outcome in read(source, s3_options):
-        tally.count(place, outcome)
+        counts.count(place, outcome)
         if isinstance(outcome, Conversation):
             yield place, next(m["content"] for m in outcome.messages if m["role"] == "user")
-    tally.check()
+    counts.check()
 
 
 def _words(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from draftset.digest import digest
 from draftset.errors import DraftsetError, TransientError
 from draftset.prompts.contamination import EvaluationPrompts
 from draftset.prompts.ordering import Ordering
-from draftset.prompts.reading import Tally, read_located
+from draftset.prompts.reading import RowCounts, read_located
 from draftset.prompts.screening import Screen
 from draftset.prompts.shelf import Shelf
 from draftset.prompts.skips import printable
@@ -120,39 +120,39 @@ class _Job:
     def _prepare_in(self, scratch: Path) -> Prepared:
         with (scratch / "spool").open("w+b") as spool:
             ordering = Ordering(spool, self._seed, self._depth)
-            tally = self._read_into(ordering, scratch / "skips")
+            counts = self._read_into(ordering, scratch / "skips")
             held = _write_rows(ordering, scratch / "rows", scratch / "index")
         distinct = ordering.distinct()
-        skipped = {**tally.skipped, "duplicate": tally.read - tally.skipped.total() - distinct}
+        skipped = {**counts.skipped, "duplicate": counts.read - counts.skipped.total() - distinct}
         source = {"source": printable(self.settings.source), **self._source.provenance()}
         return Prepared(
             key=self.key,
             source=source | ({"license": self.settings.license} if self.settings.license else {}),
-            read=tally.read,
+            read=counts.read,
             skipped={reason: n for reason, n in skipped.items() if n},
-            skip_examples=tally.examples,
+            skip_examples=counts.examples,
             distinct=distinct,
             held=held,
             rows=self._shelf.put_file(scratch / "rows", "rows"),
             index=self._shelf.put_file(scratch / "index", "index"),
-            skips=self._shelf.put_file(scratch / "skips", "skips") if tally.skipped else "",
+            skips=self._shelf.put_file(scratch / "skips", "skips") if counts.skipped else "",
         )
 
-    def _read_into(self, ordering: Ordering, skips_path: Path) -> Tally:
+    def _read_into(self, ordering: Ordering, skips_path: Path) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
         screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
-        tally = Tally(self.settings.source)
+        counts = RowCounts(self.settings.source)
         with skips_path.open("w", encoding="utf-8") as skips:
             for place, _, outcome in read_located(self._source, self.settings):
                 if isinstance(outcome, Conversation):
                     outcome = screen(outcome)
-                tally.count(place, outcome)
+                counts.count(place, outcome)
                 if isinstance(outcome, Conversation):
                     ordering.add(outcome)
                 else:
                     skips.write(f"{place}: {outcome}\n")
-        tally.check()
-        return tally
+        counts.check()
+        return counts
 
 
 def _reading_settings(settings: SourceSettings) -> str:

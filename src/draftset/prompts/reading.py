@@ -60,7 +60,7 @@ def read_located(source: Source, settings: SourceSettings) -> Iterator[Entry]:
         raise InputError(f"No row of {settings.source} has the column {absent}. Check `columns`.")
 
 
-class Tally:
+class RowCounts:
     """Counts a source's rows, and refuses a source that is empty or mostly unreadable."""
 
     def __init__(self, source: str) -> None:

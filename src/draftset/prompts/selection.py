@@ -92,10 +92,9 @@ def conversations(selection: Selection, output: Folder) -> Iterator[Conversation
     raise shelf.damaged(selection.rows)
 
 
-def prune(keep: list[Selection], prepared: list[Prepared], output: Folder) -> None:
+def prune(keep: list[Selection], output: Folder) -> None:
     """Removes the prepared files that these do not use. Call it only while holding the lease."""
-    users: list[Selection | Prepared] = [*keep, *prepared]
-    used = {name for user in users for name in user.files}
+    used = {name for selection in keep for name in selection.files}
     folder = Shelf(output).folder
     for name in set(folder.names()) - used:
         folder.remove(name)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, WithJsonSchema, field_validator
 
 from draftset.settings import Settings, Share, parse_share
 
@@ -35,3 +35,11 @@ class GateSettings(Settings):
     ] = None
     """Replies cut by `max_tokens`: `keep` them (the default), `drop` them, or give a share to
     drop them and fail above it."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_is_ambiguous(cls, value: Any) -> Any:
+        """Meant as 1%, it would turn the gate off."""
+        if str(value) == "1":
+            raise ValueError("write 1%, or 100% to turn the gate off")
+        return value

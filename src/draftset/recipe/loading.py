@@ -24,6 +24,12 @@ def load_recipe(path: Path | None, overrides: Mapping[str, Any] | None = None) -
     for key, value in (overrides or {}).items():
         _holder(flags, key)[key.rpartition(".")[2]] = value
     anchor_paths(flags, Path.cwd())
+    if "id" in flags.get("model", {}) and flags["model"]["id"] != _holder(written, "model.id").get(
+        "id"
+    ):
+        # These describe the recipe's own weights, whose replies must not be stored as another's.
+        for key in ("model.tokenizer", "model.version", "server.model_path"):
+            _holder(written, key).pop(key.rpartition(".")[2], None)
     for key in overrides or {}:
         last = key.rpartition(".")[2]
         _holder(written, key)[last] = _holder(flags, key)[last]

@@ -40,7 +40,7 @@ class SamplingSettings(Settings):
     """Taken from the logit of each token that the reply already holds."""
     repetition_penalty: float | None = Field(default=None, gt=0, le=2)
     """1 is none."""
-    max_tokens: int = Field(default=16384, ge=1)
+    max_tokens: int = Field(default=16384, ge=1, le=1_000_000_000)
     """The longest reply. Raising it generates again only the replies that it cut."""
     template_options: dict[str, Any] = {}
     """Further chat template options, such as `reasoning_effort`."""

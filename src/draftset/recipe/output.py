@@ -1,6 +1,6 @@
 """The `output` section."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from draftset.recipe.export import ExportSettings
 from draftset.settings import Settings, Share
@@ -21,3 +21,10 @@ class OutputSettings(Settings):
     """Remove older releases beyond this many. The latest always stays, and so does the store."""
     exports: list[ExportSettings] = []
     """Exports to make of each release."""
+
+    @field_validator("endpoint_url")
+    @classmethod
+    def _holds_no_password(cls, url: str) -> str:
+        if "@" in url:
+            raise ValueError("a URL may hold no password: use AWS_ACCESS_KEY_ID or a storage block")
+        return url

@@ -38,8 +38,11 @@ def anchor_paths(recipe: dict[str, Any], base: Path) -> None:
         )
 
     def anchor_source(holder: Any, key: Any) -> None:
-        for place in ((holder, key), (holder[key], "source")):
-            anchor(*place, lambda text: not is_hub_id(text, base))
+        def is_path(text: str) -> bool:
+            return not is_hub_id(text, base)
+
+        anchor(holder, key, is_path)
+        anchor(holder[key], "source", is_path)
 
     model, server, output = (recipe.get(name) for name in ("model", "server", "output"))
     anchor(model, "id", is_model_folder)

@@ -99,4 +99,9 @@ class Release:
 
 def latest_id(output: Folder) -> str | None:
     data = output.read("latest.json")
-    return None if data is None else str(msgspec.json.decode(data)["release"])
+    try:
+        return None if data is None else msgspec.json.decode(data, type=dict[str, str])["release"]
+    except (msgspec.DecodeError, KeyError):
+        raise InputError(
+            f"{output.path('latest.json')} is damaged. A run writes it again."
+        ) from None

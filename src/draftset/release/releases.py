@@ -2,10 +2,12 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
 
+from draftset.errors import InputError
 from draftset.release.reader import Release, latest_id
 from draftset.storage import Folder
 
@@ -37,10 +39,15 @@ class Releases:
                     return release
         return None
 
+    def latest_datasets(self) -> list[str]:
+        with suppress(InputError):  # there is none, or it was damaged: the next one mends that
+            return list(Release.open(self._output).manifest.datasets)
+        return []
+
     def make_latest(self, release: Release) -> None:
-        if latest_id(self._output) != release.manifest.release:
-            pointer = msgspec.json.encode({"release": release.manifest.release})
-            self._output.write("latest.json", pointer + b"\n")
+        pointer = msgspec.json.encode({"release": release.manifest.release}) + b"\n"
+        if self._output.read("latest.json") != pointer:
+            self._output.write("latest.json", pointer)
 
     def prune(self, keep: int | None) -> list[str]:
         """Also clears away what a killed run left half written."""

@@ -12,6 +12,8 @@ from draftset.servers.info import ServerInfo, read_info
 from draftset.servers.parser_probes import probe_reasoning, probe_tools
 from draftset.servers.token_probes import one_token_call, probe_prompt, probe_token_ids
 
+_PRECISION = r"(int|[a-z]*fp|bf)\d+|w\d+a\d+|\d+bit|awq|gptq|quantized|dynamic|hf"
+
 
 async def check_server(url: str, api_key: str, expected: Expected) -> Checkup:
     async with Connection(url, api_key) as connection:
@@ -74,12 +76,15 @@ def _probe_model(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
 
 
 def _is_expected(served: str, expected: Expected) -> bool:
-    """moonshotai/Kimi-K2.5 matches /shared/kimi-k2.5-int4, and Kimi-K2 does not."""
-    return any(_words(PurePosixPath(name).name) in _words(served) for name in expected.model_names)
+    """Kimi-K2.5 matches /shared/kimi-k2.5-int4. Qwen3-8B does not match Qwen3-8B-Base."""
+    names = (re.escape(_words(PurePosixPath(name).name)) for name in expected.model_names)
+    return any(
+        re.search(rf"(^|[ /]){name}( ({_PRECISION}))*(/|$)", _words(served)) for name in names
+    )
 
 
 def _words(name: str) -> str:
-    return f" {' '.join(re.findall(r'[^-_/ ]+', name.lower()))} "
+    return re.sub(r"[-_ :]+", " ", name.lower())
 
 
 def _unless_ignored(probe: Probe, expected: Expected) -> Probe:

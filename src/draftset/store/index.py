@@ -37,10 +37,9 @@ class Index:
         """Oldest first."""
         return self._entries.get(key, ())
 
-    def update(self) -> None:
-        """Take in the segments that were sealed since the last call."""
+    def update(self, names: list[str]) -> None:
+        """Make it the index of these segments, reading only those that are new to it."""
         with self._lock:
-            names = self._segments.names()
             if not self._indexed <= set(names):
                 self._clear()
             if not self._indexed and names:
@@ -74,14 +73,13 @@ class Index:
         return _ENTRY.empty_table()
 
     def _summarise(self, segment: str) -> pa.Table:
-        tables = []
-        for group, table in self._segments.read(segment, None, [*_SUMMARY.names, "rules"]).items():
-            if table["rules"].unique().to_pylist() != [self._rules.digest]:
-                table = self._judge_again(segment, group)
-            count = table.num_rows
-            place = [segment] * count, [group] * count, range(count)
-            tables.append(pa.table([*table.select(_SUMMARY.names).columns, *place], schema=_ENTRY))
-        return pa.concat_tables(tables)
+        table, sizes = self._segments.read_whole(segment, [*_SUMMARY.names, "rules"])
+        if table["rules"].unique().to_pylist() != [self._rules.digest]:
+            table = pa.concat_tables(self._judge_again(segment, n) for n in range(len(sizes)))
+        groups = [group for group, size in enumerate(sizes) for _ in range(size)]
+        place = [segment] * len(table), groups, [row for size in sizes for row in range(size)]
+        columns = table.select(_SUMMARY.names).combine_chunks().columns
+        return pa.table([*columns, *place], schema=_ENTRY)
 
     def _judge_again(self, segment: str, group: int) -> pa.Table:
         stored = to_records(self._segments.read(segment, [group])[group])

@@ -80,10 +80,13 @@ class Journal:
         for path in self._files():
             yield from _read(path)
 
-    def copy_to_segment(self) -> None:
-        """Store what a live run has not sealed yet, leaving its files alone."""
-        if next(self.unsealed(), None):
-            self._segments.write(f"{_new_name()}.parquet", self.unsealed())
+    def copy_to_segments(self) -> None:
+        """Store what another run has not sealed yet, leaving its files alone."""
+        for path in self._files():
+            records = list(_read(path))
+            name = f"{path.stem}-{len(records)}.parquet"
+            if records and not self._segments.folder.exists(name):
+                self._segments.write(name, records)
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("*.journal"))

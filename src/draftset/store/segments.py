@@ -19,9 +19,9 @@ class Segments:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
-    def names(self) -> list[str]:
-        """Oldest first."""
-        return [name for name in self.folder.names() if name.endswith(".parquet")]
+    def sizes(self) -> dict[str, int]:
+        """Bytes by name, oldest first."""
+        return {name: n for name, n in self.folder.sizes().items() if name.endswith(".parquet")}
 
     def write(self, name: str, records: Iterable[Record]) -> None:
         with (
@@ -47,6 +47,12 @@ class Segments:
             return {
                 group: file.read_row_group(group, columns, use_threads=False) for group in wanted
             }
+
+    def read_whole(self, name: str, columns: Sequence[str]) -> tuple[pa.Table, list[int]]:
+        """With the number of rows in each group. Far quicker than a group at a time."""
+        with self._open(name) as file:
+            sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+            return file.read(columns, use_threads=False), sizes
 
     def records(self, name: str, group: int, rows: Sequence[int]) -> list[Record]:
         return to_records(self.read(name, [group])[group].take(rows))

@@ -49,7 +49,9 @@ class Label(NamedTuple):
 
 
 class Store:
-    def __init__(self, output: Folder) -> None:
+    def __init__(self, output: Folder, snapshot: dict[str, int] | None = None) -> None:
+        """With a `snapshot`, segments that were sealed after it are not seen."""
+        self._snapshot = snapshot
         self.folder = output / "store"
         self.segments = Segments(self.folder / "segments")
         self.local = Path(self.folder.path("local")) if output.is_local else _state_folder(output)
@@ -82,9 +84,12 @@ class Store:
     def lease(self, purpose: str = "run") -> Lease:
         return Lease(self.folder / "lease" / purpose)
 
+    def snapshot(self) -> dict[str, int]:
+        return self.segments.sizes() if self._snapshot is None else self._snapshot
+
     def digest(self) -> str:
         """Changes whenever a segment comes, goes or changes size."""
-        return digest(self.folder.url, self.segments.folder.sizes())
+        return digest(self.folder.url, self.snapshot())
 
     def index(self, rules: Rules) -> Index:
         """Up to date. A process keeps one index, which all its tasks share."""
@@ -92,7 +97,7 @@ class Store:
         index = _indexes.setdefault(identity, Index(self.folder, self.segments, rules))
         for other in _indexes.keys() - {identity}:
             _indexes.pop(other, None)
-        index.update()
+        index.update(list(self.snapshot()))
         return index
 
     def attempt(self, entry: Entry) -> Attempt:
@@ -121,7 +126,7 @@ class Store:
         for record in reversed(list(self.journal.unsealed())):
             if is_due(Label(*(getattr(record, name) for name in Label._fields))):
                 yield record
-        names = self.segments.names()[::-1]
+        names = list(self.snapshot())[::-1]
         for labelled in read_ahead(self.segments.folder, self._labels, names):
             for label, segment, group, row in labelled:
                 if is_due(label):
