@@ -82,7 +82,7 @@ def _block_name(order: Order) -> str:
 
 async def _load(name: str) -> Block:
     try:
-        block = await Block.aload(name)
+        block: Block = await Block.aload(name)
     except (ValueError, KeyError, RuntimeError) as error:
         raise InputError(
             f"`notify` names {name!r}, and Prefect has no such block.\n  Create it under Blocks "

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from draftset.errors import DraftsetError
 
@@ -53,8 +54,9 @@ def prefect_api(ui_port: int = 0) -> Iterator[Callable[[], None]]:
         yield lambda: _require_reachable(url)
         return
     with closing(_OwnServer(ui_port)) as server:
-        ui = {PREFECT_UI_URL: server.url} if ui_port else {}
-        with temporary_settings({PREFECT_API_URL: f"{server.url}/api", **ui}):
+        settings: dict[Any, str] = {PREFECT_API_URL: f"{server.url}/api"}
+        settings |= {PREFECT_UI_URL: server.url} if ui_port else {}
+        with temporary_settings(settings):
             try:
                 yield server.wait_until_ready
             finally:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import Flow, get_client
+from prefect import Flow, State, get_client
 from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runner import Runner
 from prefect.schedules import Cron, Schedule
+from prefect.settings import temporary_settings
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
@@ -93,7 +94,9 @@ async def _deploy(
         description=(flow.description or "").splitlines()[0],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    identity = await runner.aadd_deployment(deployment)
+    # Or a cron that was taken out of the recipe would go on firing.
+    with temporary_settings({"deployments.clear_schedules_on_empty": True}):
+        identity = await runner.aadd_deployment(deployment)
     form = flow.parameters.model_copy(deep=True)
     if field := form.properties.get("datasets"):
         field["items"] = {"type": "string", "enum": list(recipe.datasets)}  # a list to pick from
@@ -113,7 +116,7 @@ async def _close_dead_runs(recipe: Recipe, deployments: list[UUID]) -> None:
         if not runs or await asyncio.to_thread(_is_in_use, recipe):
             return
         for run in runs:
-            state = Crashed(message="The run's process was gone when `draftset serve` started.")
+            state: State[None] = Crashed(message="Its process was gone when serving began again.")
             await client.set_flow_run_state(run.id, state, force=True)
             await tidy_up(None, run, state)
 

@@ -5,7 +5,7 @@ same object, an empty string or a dataset's name included.
 """
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from prefect import Task
 from prefect.utilities.annotations import quote
@@ -32,7 +32,7 @@ def call(task: Task[..., R], wait_for: Any = None, **arguments: Any) -> R:
     # Prefect reads the result of each state that it waits for, and has not kept these states'.
     upstream = {s.id: s.model_copy(update={"data": True}) for s, _ in filter(None, found)}
     quoted = {name: quote(value) for name, value in arguments.items()}
-    return cast(R, task(**quoted, wait_for=list(upstream.values())))
+    return task(**quoted, wait_for=list(upstream.values()))
 
 
 def _records(value: Any) -> Iterator[object]:

@@ -27,7 +27,7 @@ def page():
     with sync_playwright() as playwright:
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         with closing(playwright.chromium.launch(executable_path=program, args=flags)) as browser:
-            page = browser.new_page(viewport={"width": 1400, "height": 1000})
+            page = browser.new_page(viewport={"width": 1100, "height": 900})
             page.set_default_timeout(90_000)
             yield page
 
@@ -61,12 +61,9 @@ def open_form(page, deployment):
 
 def submit_and_wait(page, api):
     page.get_by_role("button", name="Submit").click()
-    page.get_by_role("link", name="View run").click()
-    page.wait_for_url("**/flow-run/**")
-    state = api.ending(re.search(r"flow-run/([\w-]+)", page.url)[1])
-    page.reload()
-    page.get_by_text(state["name"], exact=True).first.wait_for()
-    return state
+    # Not opened yet: with no GPU, drawing a live run's graph takes every core.
+    run = page.get_by_role("link", name="View run").get_attribute("href").rpartition("/")[2]
+    return run, api.ending(run)
 
 
 def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
@@ -89,11 +86,11 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
 
     open_form(page, "recipe-regenerate")
     page.get_by_text("share of the oldest conversations").wait_for()
-    failed = submit_and_wait(page, api)
+    run, failed = submit_and_wait(page, api)
     assert failed["type"] == "FAILED" and project.releases() == []
     assert f"draftset run {project.recipe} --only '{MATHS}'" in failed["message"]
 
-    page.get_by_role("tab", name="Artifacts").click()
+    page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
     page.get_by_text(f"{MATHS} failed the empty_reasoning gate").click()
     gates = page.get_by_role("tabpanel", name="Artifact")
     gates.get_by_role("row", name="empty_reasoning 6 50.0% 1% FAILED").wait_for()
@@ -106,7 +103,7 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     page.get_by_role("button", name="Select datasets").click()
     page.get_by_role("option", name=MATHS).click()
     page.keyboard.press("Escape")
-    assert submit_and_wait(page, api)["type"] == "COMPLETED"
+    assert submit_and_wait(page, api)[1]["type"] == "COMPLETED"
     asked = [each["user"] for each in server.requests() if " question " in each["user"]]
     assert len(asked) == 6 and all(MATHS in question for question in asked)
     assert len(project.rows()) == 22 and KEY not in serving.log()

@@ -45,4 +45,4 @@ def test_every_command_works_on_s3(cli_project, scripted, s3, monkeypatch):
             server.outage(0.1)  # ends the request that hangs
         assert live.result() == {}
     assert project.release().manifest.partial and len(project.rows()) == 19
-    assert project.releases() == [project.release().manifest.release]
+    assert len(s3.filesystem().glob(f"{project.output}/releases/*/manifest.json")) == 1

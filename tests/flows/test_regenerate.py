@@ -26,7 +26,7 @@ def test_a_run_shows_its_graph_progress_probes_and_gates(cli_project, scripted, 
         "probes": {"health"},
         "server down": {f"generate {ODD}", "generate 数学"},
         "seal": {"server down"},
-        "publish": {f"{step} {name}" for step in ("verdict", "tokenize") for name in (ODD, "数学")},
+        "publish": {f"{step} {name}" for step in ("passes", "tokenize") for name in (ODD, "数学")},
     }
     for name in (ODD, "数学"):
         expected |= {

@@ -41,6 +41,22 @@ def serve(project):
     return process
 
 
+class Deployed(Exception):
+    pass
+
+
+def deploy(path):
+    """All that `draftset serve` does before it starts runs."""
+    from draftset.flows import serving
+
+    def leave(schedules):
+        raise Deployed
+
+    recipe = load_recipe(path)
+    with pytest.raises(Deployed):
+        asyncio.run(serving.serve(recipe, path, serving.schedules_of(recipe, path), leave))
+
+
 def thrice_a_minute_for_now():
     now = datetime.now(ZoneInfo(ZONE))
     minutes = ",".join(str((now + timedelta(minutes=n)).minute) for n in range(6))
@@ -90,34 +106,43 @@ def test_served_runs_fire_outlast_an_outage_and_are_tidied_up_after(
 def test_after_a_reboot_the_dead_run_is_closed_and_its_server_stopped(
     cli_project, launched, api, webhook
 ):
-    from draftset.flows import serving
-
-    class Served(Exception):
-        pass
-
-    def leave(schedules):
-        raise Served
-
-    def start_serving():
-        with pytest.raises(Served):
-            asyncio.run(serving.serve(recipe, path, serving.schedules_of(recipe, path), leave))
-
     cli_project.prompts("chat", 1)
     cli_project.set(schedule={"check_cron": ""})
     path = cli_project.recipe.rename(cli_project.folder / "re booted.yaml")
-    recipe = load_recipe(path)
-    start_serving()
+    deploy(path)
     run = api.start("re-booted-regenerate")
     api.post(f"flow_runs/{run}/set_state", {"state": {"type": "RUNNING"}, "force": True})
-    launcher_for(recipe, family_named("kimi_k2"), "").up()
+    launcher_for(load_recipe(path), family_named("kimi_k2"), "").up()
     wait_for(lambda: launched.is_up)
 
     with store_of(cli_project).lease():  # it is alive after all
-        start_serving()
+        deploy(path)
     assert launched.is_up and api.get(f"flow_runs/{run}")["state_type"] == "RUNNING"
-    start_serving()
+    deploy(path)
     assert not launched.is_up and api.get(f"flow_runs/{run}")["state_type"] == "CRASHED"
     assert webhook.subjects == ["draftset re booted: the run crashed"]
+
+
+def test_serving_again_follows_the_recipes_schedules_and_datasets(cli_project, api):
+    def crons(kind):
+        schedules = api.deployment(f"edited-{kind}")["schedules"]
+        return [(each["schedule"]["cron"], each["schedule"]["timezone"]) for each in schedules]
+
+    cli_project.recipe = cli_project.folder / "edited.yaml"
+    cli_project.prompts("chat", 1)
+    cli_project.set(server={"block": "yet-to-be-made"}, schedule={"cron": "0 22 * * *"})
+    deploy(cli_project.recipe)
+    assert (crons("regenerate"), crons("check")) == (
+        [("0 22 * * *", "UTC")],
+        [("0 * * * *", "UTC")],
+    )
+
+    cli_project.prompts("maths", 1)
+    cli_project.set(schedule={"cron": None, "timezone": ZONE})
+    deploy(cli_project.recipe)
+    assert (crons("regenerate"), crons("check")) == ([], [("0 * * * *", ZONE)])
+    form = api.deployment("edited-rerun")["parameter_openapi_schema"]["properties"]
+    assert form["datasets"]["items"]["enum"] == ["chat", "maths"]
 
 
 def test_a_bad_cron_is_named(cli_project):
