@@ -95,8 +95,9 @@ def test_a_reply_that_a_full_disk_refuses_is_sealed_from_memory(filled, records,
 
 
 def test_planning_reads_no_tokens_and_with_the_cache_no_segment(filled, monkeypatch):
-    asked, read = [], Segments.read
-    monkeypatch.setattr(Segments, "read", lambda *args: asked.append(args[3]) or read(*args))
+    asked, read = [], Segments.read_whole
+    monkeypatch.setattr(Segments, "read", None)
+    monkeypatch.setattr(Segments, "read_whole", lambda *args: asked.append(args[2]) or read(*args))
     new_process()
     assert filled.plans()["a"].reused_replies == 10
     assert asked

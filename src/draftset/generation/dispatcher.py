@@ -24,6 +24,8 @@ from draftset.store.record import Record
 logger = logging.getLogger(__name__)
 
 _SEAL_SECONDS = 20
+# In a folder the journal is as safe as a segment, and thousands of small ones are slow to read.
+_LOCAL_SEAL_SECONDS = 300
 _TICK_SECONDS = 0.5
 _LINE_UP_SECONDS = 3
 
@@ -130,9 +132,10 @@ class Dispatcher:
 
     async def _keep_sealing(self) -> None:
         journal, sealed = self._job.store.journal, time.monotonic()
+        interval = _LOCAL_SEAL_SECONDS if self._job.output.is_local else _SEAL_SECONDS
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            if journal.is_full or time.monotonic() - sealed >= _SEAL_SECONDS:
+            if journal.is_full or time.monotonic() - sealed >= interval:
                 sealed = time.monotonic()
                 try:
                     await asyncio.to_thread(journal.seal)

@@ -24,6 +24,7 @@ from draftset.store.record import Entry, to_ids
 from draftset.store.segments import Segments
 
 _PILE_TOKENS = 16_000_000
+_ID_COLUMNS = ["prompt_ids", "output_ids"]
 
 
 class _Planned(NamedTuple):
@@ -137,28 +138,33 @@ def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Pla
 
 
 def _piles(planned: dict[str, dict[int, list[_Planned]]], segments: Segments) -> Iterator[pa.Table]:
-    def fetch(segment: str) -> pa.Table:
-        groups = segments.read(segment, planned[segment], ["prompt_ids", "output_ids"])
-        return pa.concat_tables(_with_ids(planned[segment][n], groups[n]) for n in groups)
+    def fetch(segment: str) -> tuple[list[_Planned], list[pa.Table]]:
+        rows, tables = [], []
+        for n, table in segments.read(segment, planned[segment], _ID_COLUMNS).items():
+            wanted = sorted(planned[segment][n], key=lambda each: each.row)
+            rows += wanted
+            is_all = len(wanted) == len(table)
+            tables.append(table if is_all else table.take([each.row for each in wanted]))
+        return rows, tables
 
-    tables, tokens = [], 0
-    for table in read_ahead(segments.folder, fetch, sorted(planned)):
-        tables.append(table)
-        tokens += pc.sum(table["seq_len"]).as_py()
+    # Joined a pile at a time, because a slow night leaves only a few rows in each segment.
+    rows, tables, tokens = [], [], 0
+    for more_rows, more_tables in read_ahead(segments.folder, fetch, sorted(planned)):
+        rows += more_rows
+        tables += more_tables
+        tokens += sum(each.seq_len for each in more_rows)
         if tokens >= _PILE_TOKENS:
-            yield pa.concat_tables(tables)
-            tables, tokens = [], 0
-    if tables:
-        yield pa.concat_tables(tables)
+            yield _with_ids(rows, pa.concat_tables(tables))
+            rows, tables, tokens = [], [], 0
+    if rows:
+        yield _with_ids(rows, pa.concat_tables(tables))
 
 
 def _with_ids(rows: list[_Planned], stored: pa.Table) -> pa.Table:
-    rows = sorted(rows, key=lambda planned: planned.row)
-    *columns, positions = zip(*rows, strict=True)
-    if len(rows) < len(stored):
-        stored = stored.take(pa.array(positions))
+    *columns, _ = zip(*rows, strict=True)
     ids = pc.binary_join_element_wise(stored["prompt_ids"], stored["output_ids"], b"")
-    table = pa.table([*columns, ids.cast(pa.large_binary())], schema=PILE_SCHEMA)
+    ids = ids.cast(pa.large_binary()).combine_chunks()
+    table = pa.table([*columns, ids], schema=PILE_SCHEMA)
     if not pc.all(pc.equal(pc.binary_length(ids), pc.multiply(table["seq_len"], 4))).as_py():
         raise DraftsetError("The store's index disagrees with its segments. Remove index.parquet.")
     return table
