@@ -26,6 +26,7 @@ class Capacity:
         self._best_pace = math.inf
         self._sees_load = False
         self._long_queues = 0
+        self._growth = 0.5
         self._replies = 0
         self._refused_at = -math.inf
         self._floor = 1
@@ -43,9 +44,11 @@ class Capacity:
         if self._long_queues >= 3 or (load.waiting and load.cache_use > 0.95):
             self.slots = max(1, min(self.slots, max(load.running, self.slots // 2)))
         elif self._is_calm and not load.waiting and load.cache_use < 0.9:
-            self._grow(in_flight, by=self.slots // 2 + 1)
+            self._grow(in_flight, by=int(self.slots * self._growth) + 1)
         elif self._is_calm:
             self.slots = max(self.slots, min(load.running, in_flight, self._most))
+        # Just after a queue, the server is probably still about full.
+        self._growth = 1 / 32 if load.waiting else min(0.5, 2 * self._growth)
 
     def saw_reply(self, seconds: float, tokens: int, in_flight: int) -> None:
         weight = 0.05 if self.pace else 1.0
