@@ -48,6 +48,7 @@ def load(tmp_path):
         ("model: {id: m, family: {name: x, think_clos: y}}", ["mean `think_close`"]),
         ("datasets: {a: b}", ["`model` is missing", "--model"]),
         ("", ["is not a recipe"]),
+        (CLEAN + "output: {exports: [raw, raw]}", ["its own `to`"]),
         (CLEAN + "gates: {empty_reasoning: 1}", ["write 1%, or 100%"]),
         ("model: m\nsampling: {max_tokens: 9999999999}", ["`sampling.max_tokens`"]),
         (CLEAN + "output: {endpoint_url: 'http://a:b@s3.example'}", ["no password"]),

@@ -18,8 +18,8 @@ def diff(
     """Compare two releases: rows, mix, lengths, reasoning share and settings."""
     from draftset.cli.loading import output_folder
     from draftset.cli.terminal import printable
-    from draftset.release.diff import diff, last_two
     from draftset.release.reader import Release
+    from draftset.report.diff import diff, last_two
 
     if new is None:
         before, after = last_two(output_folder(old))

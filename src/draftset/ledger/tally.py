@@ -61,12 +61,21 @@ class Tally:
             examples=[],
             failure="",
             source=selection.source,
-            sampling=self._ledger.lookup.keys.sampling
-            | {"max_tokens": self._ledger.sampling.max_tokens},
+            sampling=self._sampling(),
             rows_digest=self._rows.hexdigest(),
         )
         _check_sums(self._ledger.name, account)
         return account
+
+    def _sampling(self) -> dict[str, object]:
+        sampling, keyed = self._ledger.sampling, self._ledger.lookup.keys.sampling
+        if "imported" in keyed:  # what those were sampled with is not known
+            return keyed
+        return (
+            keyed
+            | sampling.values
+            | {"thinking": sampling.thinking, "max_tokens": sampling.max_tokens}
+        )
 
     def _count_walk(self, walk: Walk) -> None:
         self._counts["missing"] += bool(walk.missing_key)

@@ -18,7 +18,8 @@ class OutputSettings(Settings):
     validation: Share = 0.1
     """The share of conversations set aside for validation."""
     keep_releases: int | None = Field(default=None, ge=1)
-    """Remove older releases beyond this many. The latest always stays, and so does the store."""
+    """Remove older releases beyond this many, each with its whole `exports/<release>` folder. The
+    latest always stays, and so does the store."""
     exports: list[ExportSettings] = []
     """Exports to make of each release."""
 
@@ -28,3 +29,10 @@ class OutputSettings(Settings):
         if "@" in url:
             raise ValueError("a URL may hold no password: use AWS_ACCESS_KEY_ID or a storage block")
         return url
+
+    @field_validator("exports")
+    @classmethod
+    def _have_folders_of_their_own(cls, exports: list[ExportSettings]) -> list[ExportSettings]:
+        if len({export.to or export.format for export in exports}) < len(exports):
+            raise ValueError("two exports would replace each other: give each its own `to`")
+        return exports

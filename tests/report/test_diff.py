@@ -3,7 +3,7 @@ import re
 import pytest
 
 from draftset.errors import InputError
-from draftset.release.diff import diff, last_two
+from draftset.report.diff import diff, last_two
 from draftset.storage import Folder
 from tests.exports.releases import manifest
 from tests.report.accounts import account
