@@ -1,0 +1,73 @@
+"""Outputs that released versions wrote must open whole, and resume without paying again.
+
+v1/ has a release, and beyond it two replies of `late` in the journal of a run that was killed.
+"""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import draftset
+from draftset.families.table import FAMILIES
+from draftset.recipe.model import ModelSettings, SamplingSettings
+from draftset.recipe.sampling import Sampling
+from draftset.store.keys import Keys
+from tests.rig import TINY_KIMI
+from tests.rig.project import command
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def old(project):
+    shutil.copytree(HERE / "v1", project.folder, dirs_exist_ok=True)
+    (project.folder / "tokenizer").symlink_to(TINY_KIMI)
+    project.settings = yaml.safe_load(project.recipe.read_text())
+    return project.set(output={"path": str(project.folder / "out")})
+
+
+def test_the_release_opens_whole(old):
+    release = draftset.open_release(old.output)
+    assert sum(len(batch) for batch in release.batches()) == 14
+    for name, checksum in release.manifest["checksums"].items():
+        assert hashlib.sha256(Path(release.path, name).read_bytes()).hexdigest() == checksum
+
+
+def test_every_reader_takes_the_store(old, tmp_path):
+    assert json.loads(command("status", old.output, "--json").out)["state"] == "done"
+    assert "And never sealed." in command("show", old.output).out
+    assert command("export", old.output, "--format", "raw", "--to", tmp_path / "raw").status == 0
+    assert "Grüße, 世界" in {
+        json.loads(line)["messages"][0]["content"]
+        for line in (tmp_path / "raw/chat/raw_responses.jsonl").read_text().splitlines()
+    }
+
+
+@pytest.mark.parametrize("caches", ["kept", "removed"])
+async def test_it_resumes_with_no_request_and_the_same_rows(old, scripted, caches):
+    if caches == "removed":
+        Path(old.output, "store/index.parquet").unlink()
+    before, server = old.rows(), scripted()
+    await old.set(server={"urls": [server.url]}).generate()
+    assert not server.requests()
+    assert old.publish().manifest.datasets["late"].kept == 2
+    assert [row for row in old.rows() if row["dataset"] != "late"] == before
+
+
+def family_keys():
+    for name, family in FAMILIES.items():
+        for thinking in (True, False) if family.thinking_switch else (None,):
+            sampling = Sampling.resolve(SamplingSettings(thinking=thinking), family)
+            keys = (
+                kind(ModelSettings(id="m"), sampling) for kind in (Keys.generated, Keys.imported)
+            )
+            yield f"{name} {thinking}", [each.key("c", 0, 0, "") for each in keys]
+
+
+def test_no_familys_default_sampling_has_changed_its_keys():
+    pinned = json.loads((HERE / "v1/family_keys.json").read_text())
+    assert pinned.items() <= dict(family_keys()).items()
