@@ -30,6 +30,12 @@ def commands(page):
     return [shlex.split(line.partition(" > ")[0], comments=True) for line in ours]
 
 
+def has_commands_to_run(page):
+    """The operations page needs a live run on S3, which tests/flows gives it."""
+    runnable = (words for words in commands(page) if not ELSEWHERE.search(" ".join(words)))
+    return page.name != "operations.md" and any(runnable)
+
+
 def pages(having):
     return pytest.mark.parametrize("page", list(filter(having, PAGES)), ids=lambda page: page.name)
 
@@ -61,11 +67,11 @@ def readers_folder(cli_project, scripted, monkeypatch):
         "Qwen/Qwen3-8B": str(TINY_KIMI),
         "32000": "256",
     }
-    return swaps | {"nightly.yaml": "recipe.yaml"}
+    return swaps
 
 
 @pytest.mark.slow
-@pages(lambda page: any(not ELSEWHERE.search(" ".join(words)) for words in commands(page)))
+@pages(has_commands_to_run)
 def test_every_command_runs(page, readers_folder):
     for words in commands(page):
         if not ELSEWHERE.search(" ".join(words)):

@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from draftset.engines.engine import CONTEXT_MARGIN, Fault, too_long
 from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
