@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from tests.flows.watching import Api
 from tests.launch.units import command_and_environment
@@ -16,19 +17,18 @@ from tests.rig.project import wait_for
 pytestmark = pytest.mark.slow
 MATHS = "maths/hard {x}_1"
 MARKUP = "```\n<b>bold</b> ![image](/fetched.png)\n# heading"
+PATIENCE = 90_000
 KEY = "key-typed-into-the-form"
 
 
 @pytest.fixture
 def page():
-    from playwright.sync_api import sync_playwright
-
     program = needs.program("chromium")
     with sync_playwright() as playwright:
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         with closing(playwright.chromium.launch(executable_path=program, args=flags)) as browser:
             page = browser.new_page(viewport={"width": 1100, "height": 900})
-            page.set_default_timeout(90_000)
+            page.set_default_timeout(PATIENCE)
             yield page
 
 
@@ -94,9 +94,11 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     page.get_by_text(f"{MATHS} failed the empty_reasoning gate").click()
     gates = page.get_by_role("tabpanel", name="Artifact")
     gates.get_by_role("row", name="empty_reasoning 6 50.0% 1% FAILED").wait_for()
-    assert "run recipe-rerun and choose" in gates.inner_text() and MARKUP in gates.inner_text()
-    (histogram,) = gates.locator("img").all()
-    assert histogram.evaluate("image => image.naturalWidth") > 0
+    # The UI draws the page more than once, so each check waits.
+    for text in ("run recipe-rerun and choose", MARKUP):
+        expect(gates).to_contain_text(text, timeout=PATIENCE)
+    expect(gates.locator("img")).to_have_count(1, timeout=PATIENCE)
+    expect(gates.locator("img")).to_have_js_property("naturalWidth", 560, timeout=PATIENCE)
 
     server.forget()
     open_form(page, "recipe-rerun")
