@@ -13,10 +13,10 @@ demo: .venv/.installed
 	$(BIN)/draftset run examples/quickstart.yaml
 
 test: lint rig
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -m "not slow" -q
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow" --quiet
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

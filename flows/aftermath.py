@@ -46,7 +46,7 @@ def _free_the_gpus_and_save(order: Order) -> None:
     with suppress(DraftsetError):  # the journal keeps them for the next run here
         store = Store(output_of(recipe, secrets))
         if not store.folder.is_local and store.lease().holder() is None:
-            store.journal.copy_to_segment()
+            store.journal.copy_to_segments()
 
 
 HOOKS: dict[str, Any] = {"on_crashed": [tidy_up], "on_cancellation": [tidy_up]}

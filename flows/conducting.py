@@ -14,6 +14,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
+from draftset.pipeline.log import logging_to
 from draftset.pipeline.run import INTERRUPTED
 from draftset.tasks.board import posting
 
@@ -34,7 +35,7 @@ async def conduct(work: Coroutine[Any, Any, str]) -> State[Any]:
 
     watcher = asyncio.create_task(_stop_when_cancelled_in_the_ui(stop))
     try:
-        with _on_signals(stop), _logs_to_prefect():
+        with _on_signals(stop), logging_to(_prefect_handler()):
             return Completed(message=await task)
     except StoppedEarly as error:
         return Cancelled(name="Stopped", message=str(error))
@@ -96,13 +97,7 @@ def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-@contextmanager
-def _logs_to_prefect() -> Iterator[None]:
-    ours, handler = logging.getLogger("draftset"), APILogHandler(logging.INFO)
+def _prefect_handler() -> logging.Handler:
+    handler = APILogHandler(logging.INFO)
     handler.addFilter(lambda _: flow_run.id is not None)  # not from threads outside the run
-    ours.setLevel(logging.DEBUG)
-    ours.addHandler(handler)
-    try:
-        yield
-    finally:
-        ours.removeHandler(handler)
+    return handler

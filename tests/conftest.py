@@ -6,6 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
+
 pytest_plugins = [
     "tests.rig.prefect_server",
     "tests.rig.project",
@@ -53,3 +55,11 @@ def _isolate() -> None:
 
 # At import, because Prefect and the Hub libraries read their settings when first imported.
 _isolate()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each worker starts its own servers, so one takes all that needs SGLang; others go by file."""
+    for item in items:
+        group = "sglang" if "sglang" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))

@@ -14,6 +14,7 @@ from rich.spinner import Spinner
 from draftset.cli.tables import accounts_table, progress_lines, progress_table
 from draftset.cli.terminal import safe
 from draftset.errors import DraftsetError
+from draftset.pipeline.log import logging_to
 from draftset.pipeline.state import RunState, read_local_state
 from draftset.store.store import Store
 
@@ -44,20 +45,19 @@ class Display(logging.Handler):
     @contextmanager
     def following(self, store: Store) -> Iterator[None]:
         """Prefect's own lines go to its UI only: a failed gate needs no traceback."""
-        root, ours = logging.getLogger(), logging.getLogger("draftset")
+        root = logging.getLogger()
         earlier, root.handlers = root.handlers, [logging.NullHandler()]
-        ours.addHandler(self)
         done = threading.Event()
         follower = threading.Thread(
             target=self._follow, args=(store, time.time(), done), daemon=True
         )
         follower.start()
         try:
-            yield
+            with logging_to(self):
+                yield
         finally:
             done.set()
             follower.join()
-            ours.removeHandler(self)
             root.handlers = earlier
 
     def close_with(self, summary: str, failure: DraftsetError | None) -> None:

@@ -51,5 +51,5 @@ def _announce(schedules: "Schedules") -> None:
         for name, each in schedules.items()
     ]
     where = str(PREFECT_UI_URL.value()).rstrip("/")
-    print(f"Serving at {where}/deployments", *lines, sep="\n")
+    print(f"Serving at {where}", *lines, sep="\n")
     print("Ctrl-C stops it. A live run saves its work first.", flush=True)

@@ -13,6 +13,7 @@ from draftset.generation.dispatcher import Dispatcher
 from draftset.generation.progress import Progress
 from draftset.job import Job
 from draftset.launch.launcher import launcher_for
+from draftset.pipeline.log import logging_to
 from draftset.pipeline.state import STATE_FILE, RunState, ServerState
 from draftset.storage import Folder
 
@@ -28,7 +29,7 @@ class _LogFile(RotatingFileHandler):
 
 
 class Run:
-    """Leaving the `with` block never awaits, because a cancelled flow's awaits are cancelled too."""
+    """Leaving the `with` block never awaits, as a cancelled flow's awaits are cancelled too."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -102,13 +103,10 @@ class Run:
         folder.write(STATE_FILE, self.snapshot().model_dump_json().encode())
         handler = _LogFile(folder.path("run.log"), "a", 10_000_000, 1, "utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        ours = logging.getLogger("draftset")
-        ours.setLevel(logging.DEBUG)
-        ours.addHandler(handler)
         try:
-            yield
+            with logging_to(handler):
+                yield
         finally:
-            ours.removeHandler(handler)
             with suppress(OSError):
                 handler.close()
 
