@@ -93,11 +93,19 @@ def test_a_brief_queue_changes_nothing():
     assert capacity.slots == 256
 
 
+def test_a_queue_that_has_drained_no_longer_makes_a_server_seem_slow():
+    capacity = Capacity(0)
+    for position in range(256):  # 64 slots, and replies of 4 s
+        capacity.saw_reply(4 * (1 + position // 64), 200, company=position + 1, in_flight=256)
+    assert capacity.pace_with(256) > 0.07
+    assert capacity.pace_with(30) == pytest.approx(0.02)
+
+
 def test_stray_refusals_do_not_wear_the_limit_down():
     capacity = Capacity(256)
     for request in range(20_000):
         if request % 25:
-            capacity.saw_reply(3.0, 300, in_flight=capacity.slots)
+            capacity.saw_reply(3.0, 300, capacity.slots, in_flight=capacity.slots)
         else:
             capacity.saw_refusal(in_flight=capacity.slots)
     assert capacity.slots >= 250

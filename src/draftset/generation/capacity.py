@@ -23,10 +23,11 @@ class Capacity:
         self.typical_seconds = 0.0
         self._most = reported or _MOST
         self._typical_tokens = 0.0
+        self._typical_company = 0.0
         self._best_pace = math.inf
         self._sees_load = False
         self._long_queues = 0
-        self._growth = 0.5
+        self._was_full = False
         self._replies = 0
         self._refused_at = -math.inf
         self._floor = 1
@@ -36,6 +37,12 @@ class Capacity:
         """Requests that wait on the server, so that a freed slot is refilled without us."""
         return max(2, self.slots // 16) if self._is_calm else 0
 
+    def pace_with(self, in_flight: int) -> float:
+        """For a request sent now. A queue that slowed earlier ones may since have drained."""
+        if in_flight >= self._typical_company:
+            return self.pace
+        return max(self._best_pace, self.pace * in_flight / self._typical_company)
+
     def saw_load(self, load: Load, in_flight: int) -> None:
         self._sees_load = True
         is_long = load.waiting > 2 * self.headroom and load.running > 0
@@ -43,17 +50,21 @@ class Capacity:
         self._long_queues = self._long_queues + 1 if is_long else 0
         if self._long_queues >= 3 or (load.waiting and load.cache_use > 0.95):
             self.slots = max(1, min(self.slots, max(load.running, self.slots // 2)))
+            self._was_full = True
         elif self._is_calm and not load.waiting and load.cache_use < 0.9:
-            self._grow(in_flight, by=int(self.slots * self._growth) + 1)
+            if not self._was_full:
+                self._grow(in_flight, by=self.slots // 2 + 1)
+            elif in_flight > self.slots:  # even the headroom is running
+                self._grow(in_flight, by=self.slots // 8 + 1)
         elif self._is_calm:
             self.slots = max(self.slots, min(load.running, in_flight, self._most))
-        # Just after a queue, the server is probably still about full.
-        self._growth = 1 / 32 if load.waiting else min(0.5, 2 * self._growth)
 
-    def saw_reply(self, seconds: float, tokens: int, in_flight: int) -> None:
+    def saw_reply(self, seconds: float, tokens: int, company: int, in_flight: int) -> None:
+        """`company` is how many were in flight when its request was sent."""
         weight = 0.05 if self.pace else 1.0
         self.typical_seconds += weight * (seconds - self.typical_seconds)
         self._typical_tokens += weight * (tokens - self._typical_tokens)
+        self._typical_company += weight * (company - self._typical_company)
         self.pace = self.typical_seconds / self._typical_tokens
         self._best_pace = min(self._best_pace, self.pace)
         self._replies += 1

@@ -92,13 +92,13 @@ class Fleet:
 
     def _would_finish_last(self, server: Server) -> bool:
         """Whether much faster servers would be through all that is left before this one replies."""
-        pace = server.capacity.pace
+        pace = server.capacity.pace_with(server.seated + 1)
         faster = [other for other in self.present if 0 < other.capacity.pace < pace / 2]
         backlog = self._backlog()
         rate = sum(self._limit(other, backlog) / other.capacity.pace for other in faster)
         if not rate:
             return False
-        return backlog / rate + 1.5 * max(other.capacity.pace for other in faster) < pace
+        return backlog / rate + max(other.capacity.pace for other in faster) < pace
 
 
 class Seat:

@@ -36,7 +36,7 @@ class Server:
     async def request(self, call: Call) -> Reply:
         if self.engine is None:
             raise Fault(f"{self.name} is away")
-        started = time.monotonic()
+        started, company = time.monotonic(), self.seated
         try:
             async with asyncio.timeout(self._timeout(call)) as deadline:
                 self._deadlines.add(deadline)
@@ -47,7 +47,7 @@ class Server:
             self._deadlines.discard(deadline)
         if tokens := len(reply.output_ids):
             self.last_reply = time.monotonic()
-            self.capacity.saw_reply(self.last_reply - started, tokens, self.seated)
+            self.capacity.saw_reply(self.last_reply - started, tokens, company, self.seated)
         return reply
 
     def give_up_requests(self) -> None:
