@@ -52,21 +52,21 @@ class Running:
 
     def finish(self, *, may_fail=False) -> Cost:
         process, peak = psutil.Process(self._process.pid), 0
+        cpu = {}  # sampled, because the kernel leaves out a child that was not waited for
         try:
-            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            while (status := self._process.poll()) is None:
                 with suppress(psutil.Error):
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(each.memory_info().rss for each in family))
+                    cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
                 time.sleep(0.1)
         except KeyboardInterrupt:
             self.kill()
             raise
-        _, status, usage = ended
-        self._process.returncode = status = os.waitstatus_to_exitcode(status)
         if status and not may_fail:
             raise RuntimeError(f"It ended with status {status}:\n{self._log.read_text()[-2000:]}")
         wall = time.perf_counter() - self._started
-        return Cost(status, wall, usage.ru_utime + usage.ru_stime, peak / 1e9)
+        return Cost(status, wall, sum(cpu.values()), peak / 1e9)
 
 
 def write_prompts(path: Path, numbers: range):

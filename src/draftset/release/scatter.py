@@ -23,7 +23,7 @@ from draftset.storage import Folder, read_ahead
 from draftset.store.record import Entry, to_ids
 from draftset.store.segments import Segments
 
-_PILE_TOKENS = 16_000_000
+_PILE_TOKENS = 6_000_000  # each takes some 35 bytes while its pile is sorted and counted
 _ID_COLUMNS = ["prompt_ids", "output_ids"]
 
 
