@@ -62,12 +62,11 @@ def readers_folder(cli_project, scripted, monkeypatch):
     for folder in ("B1_glaive", "B2_code"):
         Path(folder).mkdir()
         Path(folder, "raw_responses.jsonl").write_text(json.dumps(old | {"finish_reason": "stop"}))
-    swaps = {
+    return {
         "http://gpu-box.example:30000": server.url,
         "Qwen/Qwen3-8B": str(TINY_KIMI),
         "32000": "256",
     }
-    return swaps
 
 
 @pytest.mark.slow
