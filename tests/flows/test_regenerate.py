@@ -71,7 +71,9 @@ def test_a_tripwire_is_sent_while_the_other_datasets_go_on(cli_project, scripted
         result = threads.submit(copy_context().run, cli_project.run)
         try:
             wait_for(lambda: webhook.heard)
-            assert replies_so_far(cli_project) and not result.done()
+            wait_for(lambda: replies_so_far(cli_project))  # its state is written twice a second
+            wait_for(lambda: any(each["user"] == "chat question 0" for each in server.requests()))
+            assert not result.done()
         finally:
             server.outage(0.1)  # ends the request that hangs
         assert result.result().status == 1

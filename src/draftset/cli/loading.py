@@ -4,7 +4,7 @@ from pathlib import Path
 
 from draftset.flows.api import prefect_api
 from draftset.flows.loading import names_blocks, with_blocks
-from draftset.job import Job, Secrets, output_of
+from draftset.job import Secrets, output_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
 from draftset.storage import Folder
@@ -20,10 +20,6 @@ def resolved(recipe: Recipe) -> tuple[Recipe, Secrets]:
     with prefect_api() as wait_until_ready:
         wait_until_ready()
         return with_blocks(recipe)
-
-
-def job_of(recipe: Path) -> Job:
-    return Job(*resolved(load_recipe(recipe)))
 
 
 def output_folder(argument: str) -> Folder:

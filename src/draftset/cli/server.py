@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from draftset.errors import DraftsetError, InputError
 
 if TYPE_CHECKING:
-    from draftset.job import Job
+    from draftset.families.family import Family
     from draftset.launch.launcher import Launcher
+    from draftset.recipe.recipe import Recipe
 
 app = typer.Typer(help="Start, stop and inspect a recipe's server.", no_args_is_help=True)
 
@@ -24,13 +25,13 @@ def up(recipe: RecipePath) -> None:
     """Start the server and keep it: runs use it and leave it running."""
     from draftset.servers.health import wait_until_healthy
 
-    job = _load(recipe)
-    with _launcher(job) as launcher:
+    target = _load(recipe, starts=True)
+    with _launcher(target) as launcher:
         print(launcher.describe(), flush=True)
         url = launcher.up(keep=True)
         print("Waiting for it to be healthy. After Ctrl-C it goes on loading.", flush=True)
-        timeout = job.recipe.server.start_timeout
-        asyncio.run(wait_until_healthy(url, job.api_key, timeout, launcher.death))
+        timeout = target.recipe.server.start_timeout
+        asyncio.run(wait_until_healthy(url, target.api_key, timeout, launcher.death))
         print(launcher.status())
 
 
@@ -44,14 +45,14 @@ def down(recipe: RecipePath) -> None:
 @app.command()
 def status(recipe: RecipePath) -> None:
     """Say whether each server runs and is healthy. Exits 1 unless all are."""
-    job = _load(recipe)
-    server = job.recipe.server
-    healthy = [_report_health(url, url, job.api_key) for url in server.urls]
+    target = _load(recipe)
+    server = target.recipe.server
+    healthy = [_report_health(url, url, target.api_key) for url in server.urls]
     if server.launches or not server.urls:
-        with _launcher(job) as launcher:
+        with _launcher(target) as launcher:
             print(launcher.status(), flush=True)
             url = launcher.standing_url()
-            healthy.append(url is not None and _report_health("It", url, job.api_key))
+            healthy.append(url is not None and _report_health("It", url, target.api_key))
     raise typer.Exit(0 if all(healthy) else DraftsetError.exit_status)
 
 
@@ -73,23 +74,39 @@ def unit(
     """Print a systemd unit that starts the server, parser flags included."""
     from draftset.launch.unit_file import unit_file
 
-    job = _load(recipe)
-    print(unit_file(job.recipe, job.family, job.api_key, run_as), end="")
+    target = _load(recipe, starts=True)
+    print(unit_file(target.recipe, target.family, target.api_key, run_as), end="")
 
 
-def _load(recipe: Path) -> "Job":
-    from draftset.cli.loading import job_of
+class _Target(NamedTuple):
+    recipe: "Recipe"
+    family: "Family"
+    api_key: str
 
-    return job_of(recipe)
+
+def _load(path: Path, *, starts: bool = False) -> _Target:
+    """Only a start needs the family's flags, so a server can be stopped without its tokenizer."""
+    from draftset.cli.loading import resolved
+    from draftset.families.table import PLAIN, family_named
+    from draftset.job import api_key_in, tokenizer_of
+    from draftset.recipe.loading import load_recipe
+
+    recipe, secrets = resolved(load_recipe(path))
+    family = recipe.model.family
+    if not family:
+        family = tokenizer_of(recipe.model).family if starts else PLAIN
+    elif isinstance(family, str):
+        family = family_named(family)
+    return _Target(recipe, family, secrets.api_key or api_key_in(recipe.server.api_key_env))
 
 
 @contextlib.contextmanager
-def _launcher(job: "Job") -> Iterator["Launcher"]:
+def _launcher(target: _Target) -> Iterator["Launcher"]:
     from draftset.launch.launcher import launcher_for
 
-    launcher = launcher_for(job.recipe, job.family, job.api_key)
+    launcher = launcher_for(target.recipe, target.family, target.api_key)
     if launcher is None:
-        urls = ", ".join(job.recipe.server.urls)
+        urls = ", ".join(target.recipe.server.urls)
         instead = f"only attaches to {urls}" if urls else "runs the model inside draftset"
         raise InputError(
             f"This recipe launches no server: it {instead}.\n"
