@@ -33,7 +33,7 @@ def test_another_machine_resumes_from_s3_alone(on_s3, cli_project, scripted, mon
     process = on_s3.spawn("run", on_s3.recipe, stdout=subprocess.DEVNULL)
     wait_for(lambda: replies_so_far(on_s3))
     assert on_s3.run().status == 3  # the lease
-    wait_for(store_of(on_s3).segments.names)
+    wait_for(store_of(on_s3).segments.sizes)
     process.kill()
     process.wait()
 
@@ -77,7 +77,7 @@ def test_a_killed_runs_journal_is_sent_to_s3_by_the_crash_hook(on_s3, s3, script
     with monkeypatch.context() as killed:
         killed.setattr(Journal, "seal", lambda journal: None)
         asyncio.run(on_s3.generate())
-    assert store_of(on_s3).segments.sizes() == []
+    assert store_of(on_s3).segments.sizes() == {}
     run = FlowRun.model_construct(parameters={"order": {"recipe": str(on_s3.recipe)}})
     asyncio.run(tidy_up(None, run, Cancelling()))
     monkeypatch.setenv("XDG_STATE_HOME", str(on_s3.folder / "second machine"))

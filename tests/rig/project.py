@@ -103,8 +103,8 @@ class Project:
 
     def close(self):
         for process in self._processes:
-            process.kill()
-            process.communicate()
+            with process:  # closes its pipes and waits
+                process.kill()
 
     def job(self, **options):
         from draftset.job import Job
