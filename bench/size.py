@@ -65,7 +65,7 @@ def fill_store(recipe, tokens):
     from draftset.prompts.selection import select
     from draftset.recipe.loading import load_recipe
     from draftset.records import Attempt, Reply, View
-    from draftset.store.record import to_record
+    from draftset.store.attempts import pack
 
     job = Job(load_recipe(recipe))
     job.store.create()
@@ -85,7 +85,7 @@ def fill_store(recipe, tokens):
             call = ledger.sampling.call(walk.conversation.messages, [])
             names = ledger.name, walk.conversation.sample_id, 0, 0
             attempt = Attempt(walk.missing_key, *names, call, reply, time.time())
-            job.store.journal.append(to_record(attempt, job.rules))
+            job.store.journal.append(pack(attempt, job.rules))
         if number % (SEGMENT_TOKENS // (tokens * len(DATASETS))) == 0:
             job.store.journal.seal()
     job.store.journal.seal()

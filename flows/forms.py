@@ -8,9 +8,9 @@ from prefect import State, flow
 from prefect.runtime import deployment
 from pydantic import Field
 
-from draftset.flows.aftermath import HOOKS
-from draftset.flows.checking import check_servers
+from draftset.flows.check import check_servers
 from draftset.flows.conducting import conduct
+from draftset.flows.crash_hook import HOOKS
 from draftset.flows.regenerate import regenerate as run_order
 from draftset.pipeline.order import Order, share_given_as
 

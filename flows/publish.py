@@ -7,8 +7,8 @@ from typing import Any
 
 from prefect import State, flow
 
+from draftset.flows.block_settings import with_blocks
 from draftset.flows.conducting import conduct
-from draftset.flows.loading import with_blocks
 from draftset.flows.stages import holding, read_prompts, release
 from draftset.flows.workers import Workers, workers_at
 from draftset.job import Job, output_of

@@ -8,10 +8,10 @@ from typing import Any
 from prefect import State, flow
 
 from draftset.errors import DraftsetError, StoppedEarly
-from draftset.flows.aftermath import HOOKS
 from draftset.flows.alerts import Alerts, alerting
+from draftset.flows.block_settings import load_job
 from draftset.flows.conducting import conduct
-from draftset.flows.loading import load_job
+from draftset.flows.crash_hook import HOOKS
 from draftset.flows.stages import gate_all, holding, read_prompts, release
 from draftset.flows.workers import Workers, each, settle, workers_at
 from draftset.generation.feed import Tripped

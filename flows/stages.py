@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 from draftset.errors import DraftsetError, StoppedEarly
 from draftset.flows.workers import Workers, each, settle
+from draftset.gates.account import Account
 from draftset.job import Job
-from draftset.ledger.account import Account
 from draftset.pipeline.closing import release_summary
 from draftset.pipeline.deciding import decide
 from draftset.pipeline.publishing import is_published, publishing

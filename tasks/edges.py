@@ -11,7 +11,7 @@ from prefect import Task
 from prefect.utilities.annotations import quote
 from prefect.utilities.engine import get_state_for_result
 
-from draftset.ledger.account import Account
+from draftset.gates.account import Account
 from draftset.ledger.plan import Plan
 from draftset.pipeline.bring_up import Addresses
 from draftset.pipeline.publishing import Published

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
+from draftset.gates.account import Account, Example
 from draftset.generation.progress import Progress
-from draftset.ledger.account import Account, Example
 from draftset.pipeline.state import RunState
 from draftset.release.card import markdown_text
 from draftset.report.charts import reasoning_histogram

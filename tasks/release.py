@@ -4,8 +4,8 @@ from prefect import task
 
 from draftset.errors import DraftsetError
 from draftset.exports.export import export as export_release
+from draftset.gates.account import Account
 from draftset.job import Job
-from draftset.ledger.account import Account
 from draftset.pipeline import gating, publishing
 from draftset.pipeline.deciding import Decision
 from draftset.pipeline.publishing import Published

@@ -294,8 +294,8 @@ def test_a_call_in_xml_inside_the_thought_is_not_published(project):
 
 def test_a_thought_in_the_history_is_sent_under_both_its_names():
     """vLLM 38488: `reasoning_content` was dropped from requests"""
-    from draftset.engines.chat import request_body
     from draftset.records import Call
+    from draftset.servers.chat import request_body
 
     history = [user("Do it"), {"role": "assistant", "content": "a", "reasoning_content": "r"}]
     body = request_body("model", Call(history, [], {}, {}, True, 10))

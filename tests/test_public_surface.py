@@ -10,7 +10,7 @@ import typer
 import draftset
 from draftset.cli.app import app
 from draftset.families.table import FAMILIES
-from draftset.recipe.explaining import keys_of
+from draftset.recipe.mistakes import keys_of
 from draftset.release.manifest import Manifest
 from draftset.release.reader import ROW_SCHEMA
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from draftset.errors import InputError
-from draftset.flows.api import prefect_api
-from draftset.flows.loading import with_blocks
+from draftset.flows.block_settings import with_blocks
+from draftset.flows.prefect_server import prefect_api
 from draftset.job import output_of
 from draftset.pipeline.order import Order, share_given_as
 from draftset.recipe import loading

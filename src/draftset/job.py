@@ -55,8 +55,7 @@ class Job:
         self._snapshot: dict[str, int] | None = None
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
-        markers = self.family.think_close, self.family.call_marker
-        self.rules = Rules(self.family, *map(self.tokenizer.single_id, markers))
+        self.rules = Rules.of(self.tokenizer)
         self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -151,13 +151,13 @@ def test_tools_on_a_template_that_leaves_them_out_are_refused(job_of, project, n
 
 
 async def test_a_server_whose_own_template_leaves_the_tools_out_fails_its_probe(project, scripted):
-    from draftset.engines.connection import Connection
     from draftset.pipeline.bring_up import expected_of
-    from draftset.servers.asking import Asker
+    from draftset.servers.connection import Connection
     from draftset.servers.info import ServerInfo
     from draftset.servers.parser_probes import probe_tools
+    from draftset.servers.probe_client import ProbeClient
 
-    class WithoutTools(Asker):
+    class WithoutTools(ProbeClient):
         async def chat(self, call):
             return await super().chat(structs.replace(call, tools=[]))
 

@@ -69,7 +69,7 @@ def test_a_killed_runs_journal_is_sent_to_s3_by_the_crash_hook(on_s3, s3, script
     from prefect.client.schemas import FlowRun
     from prefect.states import Cancelling
 
-    from draftset.flows.aftermath import tidy_up
+    from draftset.flows.crash_hook import tidy_up
     from draftset.store.journal import Journal
 
     on_s3.prompts("chat", 5)

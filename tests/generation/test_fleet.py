@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from draftset.engines.connection import Connection
 from draftset.servers import info
+from draftset.servers.connection import Connection
 from draftset.servers.info import Load, ServerInfo
 
 pytestmark = pytest.mark.slow

@@ -157,7 +157,7 @@ class TestOnBothEngines:
 @pytest.mark.slow
 @pytest.mark.parametrize("version", VERSIONS)
 async def test_real_sglang_keeps_the_thought_of_an_open_tool_loop(project, sglang, version):
-    from draftset.servers.asking import WEATHER_QUESTION, WEATHER_TOOL
+    from draftset.servers.probe_client import WEATHER_QUESTION, WEATHER_TOOL
 
     messages = [*WEATHER_QUESTION, *exchange(get_weather="sunny")]
     project.prompts("agent", [{"messages": messages, "tools": [WEATHER_TOOL]}])

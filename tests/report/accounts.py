@@ -1,6 +1,6 @@
 """Accounts with round numbers, so that a test can state what the page must say."""
 
-from draftset.ledger.account import Account, Replies
+from draftset.gates.account import Account, Replies
 
 
 def account(replies=None, **fields):

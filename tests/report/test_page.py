@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from draftset.ledger.account import Acceptance, Example, Gate
+from draftset.gates.account import Acceptance, Example, Gate
 from draftset.report.charts import reasoning_histogram
 from draftset.report.page import render
 from draftset.report.sample import SampleRow

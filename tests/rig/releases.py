@@ -21,7 +21,7 @@ def fill_store(project, say=some_reply, *, verify_steps=0, job=None):
     """Answers every missing call with `say(conversation, turn)`: the model's raw text, or
     (text, "length") for a cut reply, or None to leave the call missing."""
     from draftset.records import Attempt, Reply
-    from draftset.store.record import Entry, to_record
+    from draftset.store.attempts import IndexedAttempt, pack
 
     job = job or project.job()
     job.store.create()
@@ -29,7 +29,9 @@ def fill_store(project, say=some_reply, *, verify_steps=0, job=None):
     for name, selection in project.selections(job).items():
         ledger = job.ledger(selection)
         for walk in (walk for walks in ledger.walks() for walk in walks):
-            last = job.store.attempt(walk.parent) if isinstance(walk.parent, Entry) else None
+            last = (
+                job.store.attempt(walk.parent) if isinstance(walk.parent, IndexedAttempt) else None
+            )
             while (
                 walk.missing_key and (said := say(walk.conversation, walk.turns.turn)) is not None
             ):
@@ -45,7 +47,7 @@ def fill_store(project, say=some_reply, *, verify_steps=0, job=None):
                 extends = prompt[: len(before or ())].tolist() == before
                 names = name, walk.conversation.sample_id, walk.sample, walk.turns.turn
                 last = Attempt(walk.missing_key, *names, call, reply, time.time(), extends=extends)
-                job.store.journal.append(record := to_record(last, job.rules))
+                job.store.journal.append(record := pack(last, job.rules))
                 walk.answer(record)
                 if job.store.journal.is_full:
                     job.store.journal.seal()

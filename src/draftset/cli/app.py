@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import draftset
-from draftset.cli import diff, export, init, inspecting, probe, prompts, run, serve, server
+from draftset.cli import diff, export, init, live_commands, probe, prompts, run, serve, server
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError, StoppedEarly
 
@@ -25,9 +25,9 @@ app.command()(init.init)
 app.command()(run.run)
 app.command()(probe.probe)
 app.command()(prompts.prompts)
-app.command()(inspecting.status)
-app.command()(inspecting.show)
-app.command()(inspecting.throttle)
+app.command()(live_commands.status)
+app.command()(live_commands.show)
+app.command()(live_commands.throttle)
 app.command()(run.publish)
 app.command("import")(run.import_)
 app.command()(export.export)

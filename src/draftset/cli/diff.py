@@ -16,7 +16,7 @@ def diff(
     ] = None,
 ) -> None:
     """Compare two releases: rows, mix, lengths, reasoning share and settings."""
-    from draftset.cli.loading import output_folder
+    from draftset.cli.arguments import output_folder
     from draftset.cli.terminal import printable
     from draftset.release.reader import Release
     from draftset.report.diff import diff, last_two

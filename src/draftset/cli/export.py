@@ -43,7 +43,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a release in the form that a trainer or a person reads."""
-    from draftset.cli.loading import output_folder
+    from draftset.cli.arguments import output_folder
     from draftset.exports.export import export
     from draftset.release.reader import Release
     from draftset.storage import Folder

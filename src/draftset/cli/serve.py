@@ -8,7 +8,7 @@ import typer
 from draftset.errors import InputError
 
 if TYPE_CHECKING:
-    from draftset.flows.serving import Schedules
+    from draftset.flows.deployments import Schedules
 
 
 def serve(
@@ -27,7 +27,7 @@ def serve(
     """Put the recipe in the Prefect UI, and run it on its schedule until stopped."""
     import asyncio
 
-    from draftset.flows.api import prefect_api
+    from draftset.flows.prefect_server import prefect_api
     from draftset.recipe.loading import load_recipe
 
     path = recipe.absolute()
@@ -35,11 +35,11 @@ def serve(
     if not loaded.datasets:
         raise InputError(f"{recipe} has no `datasets`, so there is nothing to serve.")
     with prefect_api(ui_port=port) as wait_until_ready:
-        from draftset.flows import serving
+        from draftset.flows import deployments
 
-        schedules = serving.schedules_of(loaded, path)
+        schedules = deployments.schedules_of(loaded, path)
         wait_until_ready()
-        asyncio.run(serving.serve(loaded, path, schedules, _announce))
+        asyncio.run(deployments.serve(loaded, path, schedules, _announce))
 
 
 def _announce(schedules: "Schedules") -> None:

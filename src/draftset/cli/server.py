@@ -86,7 +86,7 @@ class _Target(NamedTuple):
 
 def _load(path: Path, *, starts: bool = False) -> _Target:
     """Only a start needs the family's flags, so a server can be stopped without its tokenizer."""
-    from draftset.cli.loading import resolved
+    from draftset.cli.arguments import resolved
     from draftset.families.table import PLAIN, family_named
     from draftset.job import api_key_in, tokenizer_of
     from draftset.recipe.loading import load_recipe
@@ -123,8 +123,8 @@ def _report_health(subject: str, url: str, api_key: str) -> bool:
 
 
 async def _trouble(url: str, api_key: str) -> str:
-    from draftset.engines.connection import Connection
-    from draftset.engines.engine import Fault
+    from draftset.servers.connection import Connection
+    from draftset.servers.engine import Fault
     from draftset.servers.health import trouble
 
     async with Connection(url, api_key) as connection:

@@ -7,16 +7,17 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from draftset.cli.loading import is_recipe, output_folder
+from draftset.cli.arguments import is_recipe, output_folder
 from draftset.cli.terminal import safe
 from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.job import tokenizer_of
+from draftset.ledger.walk import reason_to_reject
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
 from draftset.records import Attempt
-from draftset.store.record import Record, to_attempt
-from draftset.store.store import Label, Store
+from draftset.store.attempts import AttemptHead, unpack
+from draftset.store.store import Store
 
 _PROMPT_CHARS = 1000
 _PROMPT_TOKENS = 150
@@ -53,17 +54,14 @@ def _matching(
     drops_cut = {n for n in names if recipe and recipe.gates_of(n).truncated is not None}
     answered: set[str] = set()
 
-    def reason(label: Label | Record) -> str:
-        is_dropped = label.finish_reason == "length" and label.dataset in drops_cut
-        return label.verdict or ("truncated" if is_dropped else "")
+    def is_wanted(head: AttemptHead, name: str) -> bool:
+        is_newest = head.key not in answered
+        answered.add(head.key)
+        is_shown = not rejected or bool(reason_to_reject(head, name not in drops_cut))
+        return is_newest and is_shown and dataset in (None, name)
 
-    def is_wanted(label: Label) -> bool:
-        is_newest = label.key not in answered
-        answered.add(label.key)
-        is_chosen = dataset in (None, label.dataset) and (not rejected or bool(reason(label)))
-        return is_newest and is_chosen
-
-    return ((to_attempt(record), reason(record)) for record in store.newest_first(is_wanted))
+    for packed in store.newest_first(is_wanted):
+        yield unpack(packed), reason_to_reject(packed, packed.dataset not in drops_cut)
 
 
 def _tokenizer(recipe: Recipe | None, *, is_given: bool) -> ChatTokenizer:

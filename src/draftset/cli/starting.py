@@ -8,17 +8,17 @@ from typing import Any
 
 import typer
 
+from draftset.cli.arguments import is_recipe, resolved
 from draftset.cli.display import Display
-from draftset.cli.loading import is_recipe, resolved
-from draftset.engines.connection import Connection
 from draftset.errors import DraftsetError, InputError
-from draftset.flows.api import prefect_api
-from draftset.flows.loading import names_blocks, with_blocks
+from draftset.flows.block_settings import names_blocks, with_blocks
+from draftset.flows.prefect_server import prefect_api
 from draftset.job import Job, Secrets
 from draftset.pipeline.dry_run import dry_run as describe_run
 from draftset.pipeline.order import Order
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.server import base_url
+from draftset.servers.connection import Connection
 from draftset.servers.info import read_info
 from draftset.storage import Folder
 from draftset.store.store import Store

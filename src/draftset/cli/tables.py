@@ -9,8 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from draftset.cli.terminal import safe
+from draftset.gates.account import Account
 from draftset.generation.progress import Progress
-from draftset.ledger.account import Account
 
 
 def progress_table(progress: dict[str, Progress]) -> Table:

@@ -14,7 +14,7 @@ from draftset.exports.checkpoint import read_vocabulary
 from draftset.exports.destination import Staging, already_exported, staging
 from draftset.exports.exported import Exported
 from draftset.exports.rows import Rows, Tally
-from draftset.exports.trainer import Job
+from draftset.exports.trainer import Training
 from draftset.exports.vocabulary import TokenCounts, Vocabulary
 from draftset.recipe.export import ExportSettings
 from draftset.release.manifest import Manifest
@@ -83,9 +83,9 @@ def _write_for_trainer(
     # No trainer reads from S3, so there the command begins with a download.
     folder = to.url if to.is_local else f"{release.manifest.release}-{settings.format}"
     download = "" if to.is_local else shlex.join(["aws", "s3", "sync", to.url, folder]) + "\n"
-    job = Job(model, settings, folder, rows.tally, vocabulary)
-    start = trainer.finish(job, files)
-    lines = summary.describe(job, counts) + start.notes
+    training = Training(model, settings, folder, rows.tally, vocabulary)
+    start = trainer.finish(training, files)
+    lines = summary.describe(training, counts) + start.notes
     if (to / "hidden_states").names():
         lines.append("hidden_states/ was made for earlier rows, which go by number. Remove it.")
     return _Written(rows.tally.rows_by_dataset, lines, download + start.shell)

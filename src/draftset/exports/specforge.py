@@ -8,7 +8,7 @@ import yaml
 from draftset.exports import torch_file
 from draftset.exports.destination import Staging
 from draftset.exports.rows import Rows, as_arrays
-from draftset.exports.trainer import Job, Start, Trainer
+from draftset.exports.trainer import Start, Trainer, Training
 from draftset.release.reader import SPLITS
 
 _DERIVED_VOCAB = 32_000  # in the draft config that it derives from the model's
@@ -26,46 +26,48 @@ def _write_rows(rows: Rows, files: Staging) -> None:
                     file.write(msgspec.json.encode(row) + b"\n")
 
 
-def _finish(job: Job, files: Staging) -> Start:
-    files.file(_CONFIG).write_text(yaml.safe_dump(_config(job), sort_keys=False))
+def _finish(training: Training, files: Staging) -> Start:
+    files.file(_CONFIG).write_text(yaml.safe_dump(_config(training), sort_keys=False))
     command = [
         ["specforge", "train"],
-        ["--config", f"{job.folder}/{_CONFIG}"],
-        [f"data.prompts_path={job.folder}/train.jsonl"],
-        [f"data.max_length={_length(job)}"],
+        ["--config", f"{training.folder}/{_CONFIG}"],
+        [f"data.prompts_path={training.folder}/train.jsonl"],
+        [f"data.max_length={_length(training)}"],
     ]
     notes = [f"{_CONFIG} runs the model on GPU 0 and trains on GPU 1."]
-    if not job.vocabulary:
+    if not training.vocabulary:
         notes.append("Add model.vocab_mapping_path: the release cannot size a vocabulary.")
         return Start(command, notes)
-    torch_file.save(files.file(_MAP), {"d2t": job.vocabulary.d2t, "t2d": job.vocabulary.t2d})
-    command.append([f"model.vocab_mapping_path={job.folder}/{_MAP}"])
-    if len(job.vocabulary) != _DERIVED_VOCAB:
+    torch_file.save(
+        files.file(_MAP), {"d2t": training.vocabulary.d2t, "t2d": training.vocabulary.t2d}
+    )
+    command.append([f"model.vocab_mapping_path={training.folder}/{_MAP}"])
+    if len(training.vocabulary) != _DERIVED_VOCAB:
         command.append(["model.draft_model_config=./draft.json"])
         notes.append(
             f"SpecForge derives only drafts of {_DERIVED_VOCAB:,} tokens. Write a draft.json with "
-            f"draft_vocab_size {len(job.vocabulary)} first, as docs/training.md shows."
+            f"draft_vocab_size {len(training.vocabulary)} first, as docs/training.md shows."
         )
-    if len(job.vocabulary) > _LARGEST_VOCAB:
+    if len(training.vocabulary) > _LARGEST_VOCAB:
         notes.append(f"Its loss refuses a vocabulary above {_LARGEST_VOCAB:,}: choose a smaller.")
-    if job.settings.vocab_from:
+    if training.settings.vocab_from:
         notes.append("To start from that draft's weights, add model.draft_checkpoint_path=FOLDER.")
     return Start(command, notes)
 
 
-def _length(job: Job) -> int:
-    return job.settings.max_length or job.tally.longest
+def _length(training: Training) -> int:
+    return training.settings.max_length or training.tally.longest
 
 
-def _config(job: Job) -> dict[str, Any]:
+def _config(training: Training) -> dict[str, Any]:
     """Token ids are read only in online training, which needs a deployment to be spelled out."""
     return {
         "model": {
-            "target_model_path": job.model.id,
-            "trust_remote_code": job.model.trust_remote_code,
-            "vocab_mapping_path": _MAP if job.vocabulary else "",
+            "target_model_path": training.model.id,
+            "trust_remote_code": training.model.trust_remote_code,
+            "vocab_mapping_path": _MAP if training.vocabulary else "",
         },
-        "data": {"prompts_path": "train.jsonl", "max_length": _length(job)},
+        "data": {"prompts_path": "train.jsonl", "max_length": _length(training)},
         "training": {"strategy": "eagle3"},
         "deployment": {
             "mode": "disaggregated",

@@ -10,7 +10,7 @@ import xxhash
 from draftset.exports.destination import Staging
 from draftset.exports.rows import Rows, Tally
 from draftset.exports.summary import some
-from draftset.exports.trainer import Job, Start, Trainer
+from draftset.exports.trainer import Start, Trainer, Training
 from draftset.release.reader import ROW_SCHEMA, SPLITS
 
 _DATA = "data-00000-of-00001.arrow"
@@ -39,24 +39,24 @@ def _write_rows(rows: Rows, files: Staging) -> None:
     files.file("dataset_info.json").write_text("{}")
 
 
-def _finish(job: Job, files: Staging) -> Start:
+def _finish(training: Training, files: Staging) -> Start:
     command = [
         ["speculators", "train"],
-        ["--verifier-name-or-path", job.model.id],
-        ["--data-path", job.folder],
-        ["--total-seq-len", str(_batch_length(job))],
+        ["--verifier-name-or-path", training.model.id],
+        ["--data-path", training.folder],
+        ["--total-seq-len", str(_batch_length(training))],
     ]
-    if job.model.trust_remote_code:
+    if training.model.trust_remote_code:
         command[1].append("--trust-remote-code")
-    if job.tally.rows["validation"]:
-        command.append(["--train-data-ratio", exact_ratio(job.tally)])
-    if job.vocabulary:
-        for name, array in {"d2t": job.vocabulary.d2t, "t2d": job.vocabulary.t2d}.items():
-            with files.file(f"{name}-{len(job.vocabulary)}.npy").open("wb") as file:
+    if training.tally.rows["validation"]:
+        command.append(["--train-data-ratio", exact_ratio(training.tally)])
+    if training.vocabulary:
+        for name, array in {"d2t": training.vocabulary.d2t, "t2d": training.vocabulary.t2d}.items():
+            with files.file(f"{name}-{len(training.vocabulary)}.npy").open("wb") as file:
                 np.save(file, array)
-        command.append(["--draft-vocab-size", str(len(job.vocabulary))])
-    notes = [_rows_across_the_cut(job.tally)]
-    if job.settings.vocab_from:
+        command.append(["--draft-vocab-size", str(len(training.vocabulary))])
+    notes = [_rows_across_the_cut(training.tally)]
+    if training.settings.vocab_from:
         notes.append("To start from that draft's weights too, add --from-pretrained FOLDER.")
     return Start(command, notes)
 
@@ -68,9 +68,9 @@ def exact_ratio(tally: Tally) -> str:
     return np.format_float_positional(next(r for r in ratios if int(total * r) == train))
 
 
-def _batch_length(job: Job) -> int:
+def _batch_length(training: Training) -> int:
     """Rows are packed into batches of this length, so short rows are no reason to lower it."""
-    length = job.settings.max_length or max(job.tally.longest, _DEFAULT_LENGTH)
+    length = training.settings.max_length or max(training.tally.longest, _DEFAULT_LENGTH)
     return length + -length % _ATTENTION_BLOCK
 
 

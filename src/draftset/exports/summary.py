@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 
-from draftset.exports.trainer import Job
+from draftset.exports.trainer import Training
 from draftset.exports.vocabulary import TokenCounts
 from draftset.report.tables import short_count
 
 _HIDDEN_BYTES = 4 * 2  # three middle layers and the last one, in bfloat16
 
 
-def describe(job: Job, counts: TokenCounts | None) -> list[str]:
-    return [*_rows(job), *_losses(job), *_vocabulary(job, counts), *_hidden_states(job)]
+def describe(training: Training, counts: TokenCounts | None) -> list[str]:
+    return [
+        *_rows(training),
+        *_losses(training),
+        *_vocabulary(training, counts),
+        *_hidden_states(training),
+    ]
 
 
 def by_dataset(values: Mapping[str, float], form: str) -> list[str]:
@@ -23,8 +28,8 @@ def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _rows(job: Job) -> list[str]:
-    tally = job.tally
+def _rows(training: Training) -> list[str]:
+    tally = training.tally
     past = ", ".join(
         f"{tokens / tally.supervised:.1%} past {short_count(position)}"
         for position, tokens in tally.supervised_past.items()
@@ -36,14 +41,14 @@ def _rows(job: Job) -> list[str]:
     ]
 
 
-def _losses(job: Job) -> list[str]:
-    tally, limit = job.tally, job.settings.max_length
+def _losses(training: Training) -> list[str]:
+    tally, limit = training.tally, training.settings.max_length
     if limit is None:
         return []
     if not tally.cut + tally.dropped:
         return [f"No row is over {limit:,} tokens, so nothing was lost."]
     fates = f"dropped {some(tally.dropped, 'row')}"
-    if job.settings.too_long == "cut":
+    if training.settings.too_long == "cut":
         emptied = f", and dropped {tally.dropped:,} whose reply begins past it"
         fates = f"cut {some(tally.cut, 'row')}{emptied if tally.dropped else ''}"
     lost = tally.lost.total()
@@ -54,22 +59,22 @@ def _losses(job: Job) -> list[str]:
     ]
 
 
-def _vocabulary(job: Job, counts: TokenCounts | None) -> list[str]:
-    if job.vocabulary is None or counts is None:
+def _vocabulary(training: Training, counts: TokenCounts | None) -> list[str]:
+    if training.vocabulary is None or counts is None:
         return []
-    overall, shares = counts.coverage(job.vocabulary)
-    whose = "The checkpoint's" if job.settings.vocab_from else "The draft"
+    overall, shares = counts.coverage(training.vocabulary)
+    whose = "The checkpoint's" if training.settings.vocab_from else "The draft"
     return [
-        f"{whose} vocabulary, {len(job.vocabulary):,} of {job.vocabulary.model_size:,} tokens, "
-        f"covers {overall:.2%} of the supervised training tokens:",
+        f"{whose} vocabulary, {len(training.vocabulary):,} of {training.vocabulary.model_size:,} "
+        f"tokens, covers {overall:.2%} of the supervised training tokens:",
         *by_dataset(shares, ".2%"),
     ]
 
 
-def _hidden_states(job: Job) -> list[str]:
-    if job.model.hidden_size is None:
+def _hidden_states(training: Training) -> list[str]:
+    if training.model.hidden_size is None:
         return []
-    size = job.tally.tokens * job.model.hidden_size * _HIDDEN_BYTES
+    size = training.tally.tokens * training.model.hidden_size * _HIDDEN_BYTES
     scale, unit = next(
         ((scale, unit) for scale, unit in [(1e12, "TB"), (1e9, "GB")] if size >= scale), (1e6, "MB")
     )

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 from draftset.exports import torch_file
 from draftset.exports.destination import Staging
 from draftset.exports.rows import Rows
-from draftset.exports.trainer import Job, Start, Trainer
+from draftset.exports.trainer import Start, Trainer, Training
 from draftset.release.reader import ROW_SCHEMA, SPLITS
 
 
@@ -17,28 +17,31 @@ def _write_rows(rows: Rows, files: Staging) -> None:
                 writer.write_batch(batch)
 
 
-def _finish(job: Job, files: Staging) -> Start:
-    validation = f"{job.folder}/validation.parquet" if job.tally.rows["validation"] else "null"
+def _finish(training: Training, files: Staging) -> Start:
+    validation = (
+        f"{training.folder}/validation.parquet" if training.tally.rows["validation"] else "null"
+    )
     command = [
         ["python", "-m", "torchspec.train_entry", "--config", "torchspec.yaml"],
-        [f"model.target_model_path={job.model.id}"],
-        [f"dataset.train_data_path={job.folder}/train.parquet"],
+        [f"model.target_model_path={training.model.id}"],
+        [f"dataset.train_data_path={training.folder}/train.parquet"],
         [f"dataset.eval_data_path={validation}"],
         ["dataset.defer_tokenization=false"],
-        [f"training.max_seq_length={job.settings.max_length or job.tally.longest}"],
+        [f"training.max_seq_length={training.settings.max_length or training.tally.longest}"],
     ]
-    if job.model.trust_remote_code:
+    if training.model.trust_remote_code:
         command[1].append("model.trust_remote_code=true")
     notes = ["torchspec.yaml is yours to give: it describes your cluster and the draft."]
-    if job.vocabulary:
-        maps = {"d2t": job.vocabulary.d2t, "t2d": job.vocabulary.t2d}
+    if training.vocabulary:
+        maps = {"d2t": training.vocabulary.d2t, "t2d": training.vocabulary.t2d}
         torch_file.save(files.file("vocab_mapping.pt"), maps)
         notes.append(
             "TorchSpec does not read vocab_mapping.pt. "
             + (
                 "Set model.initial_draft_model_path and model.keep_initial_vocab_mapping=true."
-                if job.settings.vocab_from
-                else f"Give the draft a draft_vocab_size of {len(job.vocabulary)}, and it counts."
+                if training.settings.vocab_from
+                else f"Give the draft a draft_vocab_size of {len(training.vocabulary)}, "
+                "and it counts."
             )
         )
     return Start(command, notes)

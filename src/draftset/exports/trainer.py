@@ -12,7 +12,7 @@ from draftset.release.manifest import ModelFacts
 
 
 @dataclass(frozen=True)
-class Job:
+class Training:
     """The training that an export is for, once its rows are written."""
 
     model: ModelFacts
@@ -35,5 +35,5 @@ class Start:
 @dataclass(frozen=True)
 class Trainer:
     write_rows: Callable[[Rows, Staging], None]
-    finish: Callable[[Job, Staging], Start]  # writes what depends on all the rows
+    finish: Callable[[Training, Staging], Start]  # writes what depends on all the rows
     default_vocab: int | None = None  # for a trainer that cannot start without a vocabulary

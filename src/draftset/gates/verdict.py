@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from draftset.digest import digest
 from draftset.families.family import Family
+from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.loops import loops
 from draftset.records import Call, Reply
 
@@ -22,6 +23,11 @@ class Rules(Struct, frozen=True):
     family: Family
     think_close_id: int | None  # None if the marker is not a single token
     call_marker_id: int | None = None  # likewise
+
+    @classmethod
+    def of(cls, tokenizer: ChatTokenizer) -> "Rules":
+        family = tokenizer.family
+        return cls(family, *map(tokenizer.single_id, (family.think_close, family.call_marker)))
 
     @property
     def digest(self) -> str:

@@ -18,8 +18,8 @@ from draftset.generation.throttle import read_throttle
 from draftset.job import Job
 from draftset.ledger.plan import Plan
 from draftset.prompts.selection import Selection
+from draftset.store.attempts import PackedAttempt
 from draftset.store.lease import Lease
-from draftset.store.record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class Dispatcher:
         live = (each for each in self._progress.values() if not each.tripped)
         return sum(each.total - each.done - each.in_flight for each in live)
 
-    def _save(self, record: Record) -> None:
+    def _save(self, record: PackedAttempt) -> None:
         try:
             self._job.store.journal.append(record)
         except TransientError as error:

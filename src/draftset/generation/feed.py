@@ -16,7 +16,7 @@ from draftset.job import Job
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.walk import UNFIT, Redo, Walk
 from draftset.records import Attempt, Reply
-from draftset.store.record import Entry, Record, to_record
+from draftset.store.attempts import IndexedAttempt, PackedAttempt, pack
 
 _READ_AHEAD = 256
 
@@ -32,7 +32,7 @@ class Feed:
         ledger: Ledger,
         fleet: Fleet,
         progress: Progress,
-        save: Callable[[Record], None],
+        save: Callable[[PackedAttempt], None],
     ) -> None:
         self._job = job
         self._ledger = ledger
@@ -104,7 +104,7 @@ class Feed:
     async def _converse(self, walk: Walk, seat: Seat) -> None:
         previous: Attempt | None = None
         while walk.missing_key:
-            if isinstance(parent := walk.parent, Entry):  # from an earlier run
+            if isinstance(parent := walk.parent, IndexedAttempt):  # from an earlier run
                 previous = await asyncio.to_thread(self._job.store.attempt, parent)
             elif parent is None:
                 previous = None
@@ -124,12 +124,12 @@ class Feed:
                 seconds=time.time() - started,
                 extends=previous is not None and _extends(reply, previous.reply),
             )
-            record = to_record(previous, self._job.rules)
+            record = pack(previous, self._job.rules)
             self._save(record)
             self._count(record, walk)
             walk.answer(record)
 
-    def _count(self, record: Record, walk: Walk) -> None:
+    def _count(self, record: PackedAttempt, walk: Walk) -> None:
         reason = self._ledger.lookup.reason(record)
         if reason in UNFIT:
             return

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from draftset.engines.chat import ChatEngine
-from draftset.engines.connection import Connection
-from draftset.engines.engine import Disconnected, Engine, Fault
-from draftset.engines.native import TOOL_STYLES, NativeEngine
 from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.generation.server import Server
 from draftset.launch.launcher import Launcher
+from draftset.servers.chat import ChatEngine
 from draftset.servers.checkup import Checkup, Expected
+from draftset.servers.connection import Connection
+from draftset.servers.engine import Disconnected, Engine, Fault
 from draftset.servers.health import trouble, wait_until_healthy
 from draftset.servers.info import read_load
+from draftset.servers.native import TOOL_STYLES, NativeEngine
 from draftset.servers.probes import check_server
 from draftset.servers.token_probes import one_token_call
 

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import random
 
-from draftset.engines.engine import Busy, Fault
 from draftset.generation.fleet import CRASHES_TO_BLAME, Seat
 from draftset.records import Call, Reply
+from draftset.servers.engine import Busy, Fault
 
 logger = logging.getLogger(__name__)
 

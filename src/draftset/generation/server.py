@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from draftset.engines.engine import Engine, Fault
 from draftset.generation.capacity import Capacity
 from draftset.records import Call, Reply
+from draftset.servers.engine import Engine, Fault
 
 
 class Server:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from draftset.ledger.walk import Walk
-from draftset.store.record import Summary
+from draftset.store.attempts import AttemptHead
 
 
 class Row(NamedTuple):
@@ -12,7 +12,7 @@ class Row(NamedTuple):
 
     id: str
     turn: int
-    last: Summary
+    last: AttemptHead
     spans: list[tuple[int, int]]
     exact: bool
 

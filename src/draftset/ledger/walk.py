@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 from draftset.ledger.turns import Turns
 from draftset.records import Conversation
+from draftset.store.attempts import AttemptHead
 from draftset.store.index import Index
 from draftset.store.keys import Keys
-from draftset.store.record import Summary
 
 # These are the prompt's fault, not the model's, so they count as skipped and no gate sees them.
 UNFIT = ("too_long", "template_error")
+
+
+def reason_to_reject(attempt: AttemptHead, keeps_cut: bool) -> str:
+    """Its verdict, or that it was cut in a dataset that has a `truncated` gate."""
+    is_dropped = attempt.finish_reason == "length" and not keeps_cut
+    return attempt.verdict or ("truncated" if is_dropped else "")
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Redo:
     context: int = 0  # prompts that ran into a smaller context than this
     refresh_until: float = 0  # whole conversations last made by this time
 
-    def wants(self, current: Summary, newest: Summary, reason: str) -> bool:
+    def wants(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
         if current.finish_reason == "too_long" and current.context_limit < self.context:
             return True
         # Not if the context cut it, nor if a try with the higher limit was already rejected.
@@ -45,11 +51,10 @@ class Lookup:
     stand_ins: Keys | None
     keeps_cut: bool
 
-    def reason(self, attempt: Summary) -> str:
-        is_dropped = attempt.finish_reason == "length" and not self.keeps_cut
-        return attempt.verdict or ("truncated" if is_dropped else "")
+    def reason(self, attempt: AttemptHead) -> str:
+        return reason_to_reject(attempt, self.keeps_cut)
 
-    def current(self, attempts: Sequence[Summary]) -> Summary:
+    def current(self, attempts: Sequence[AttemptHead]) -> AttemptHead:
         """The newest kept attempt, or else the newest."""
         for attempt in reversed(attempts):
             if not self.reason(attempt):
@@ -59,7 +64,7 @@ class Lookup:
 
 class Step(NamedTuple):
     turn: int
-    attempt: Summary
+    attempt: AttemptHead
     reason: str
     first_reason: str
 
@@ -87,7 +92,7 @@ class Walk:
         self._follow(None)
 
     @property
-    def parent(self) -> Summary | None:
+    def parent(self) -> AttemptHead | None:
         """The attempt whose reply the missing call's history ends with."""
         return self.steps[-1].attempt if self.steps and self.turns.chained else None
 
@@ -95,11 +100,11 @@ class Walk:
     def supervised_tokens(self) -> int:
         return sum(step.attempt.output_tokens for step in self.steps if not step.reason)
 
-    def answer(self, attempt: Summary) -> None:
+    def answer(self, attempt: AttemptHead) -> None:
         """Go on from a new attempt at the missing call."""
         self._follow(attempt)
 
-    def _follow(self, fresh: Summary | None) -> None:
+    def _follow(self, fresh: AttemptHead | None) -> None:
         while True:
             self.missing_key = self._key(self._lookup.keys)
             attempts = self._attempts(fresh)
@@ -120,15 +125,15 @@ class Walk:
             if reason or not self.turns.advance(called, current.finish_reason == "length"):
                 return
 
-    def _attempts(self, fresh: Summary | None) -> Sequence[Summary]:
+    def _attempts(self, fresh: AttemptHead | None) -> Sequence[AttemptHead]:
         lookup = self._lookup
-        attempts: Sequence[Summary] = lookup.index.attempts(self.missing_key)
+        attempts: Sequence[AttemptHead] = lookup.index.attempts(self.missing_key)
         if lookup.stand_ins and self.sample == 0:
             imported = lookup.index.attempts(self._key(lookup.stand_ins))
             attempts = [*(each for each in imported if not lookup.reason(each)), *attempts]
         return [*attempts, fresh] if fresh else attempts
 
-    def _is_due(self, current: Summary, newest: Summary, reason: str) -> bool:
+    def _is_due(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
         if self._redo is None:
             return False
         is_refreshed = 0 < self.last_made <= self._redo.refresh_until

@@ -7,8 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from pydantic import BaseModel
 
-from draftset.engines.connection import Connection
-from draftset.engines.embedded import EmbeddedEngine
 from draftset.errors import DraftsetError
 from draftset.generation.dispatcher import Dispatcher
 from draftset.generation.progress import Progress
@@ -19,6 +17,8 @@ from draftset.ledger.plan import Plan
 from draftset.pipeline.planning import remember_settings
 from draftset.pipeline.run import Run
 from draftset.servers.checkup import Checkup, Expected
+from draftset.servers.connection import Connection
+from draftset.servers.embedded import EmbeddedEngine
 from draftset.servers.health import wait_until_healthy
 from draftset.servers.probes import check_server
 

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
+from draftset.gates.account import Account
 from draftset.job import Job
-from draftset.ledger.account import Account
 from draftset.pipeline.deciding import Decision
 from draftset.pipeline.publishing import Published
 from draftset.pipeline.state import RunState

@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from draftset.digest import digest
 from draftset.errors import DraftsetError, StoppedEarly
+from draftset.gates.account import Account
 from draftset.job import Job
-from draftset.ledger.account import Account
 from draftset.release.layout import Layout
 
 _COUNTS = {"read", "skipped", "selected", "kept", "rejected", "pending", "rows_digest"}

@@ -3,13 +3,13 @@
 import shlex
 from typing import cast
 
+from draftset.gates.account import Account, Example, Gate
+from draftset.gates.tally import Tally
 from draftset.job import Job
-from draftset.ledger.account import Account, Example, Gate
-from draftset.ledger.tally import Tally
 from draftset.pipeline.resplitting import resplit
 from draftset.prompts.selection import Selection
 from draftset.records import Attempt
-from draftset.store.record import Entry
+from draftset.store.attempts import IndexedAttempt
 
 _EXAMPLE_CHARS = 600
 
@@ -18,11 +18,13 @@ def gate(job: Job, selection: Selection) -> Account:
     tally = Tally(job.ledger(selection))
     account = tally.account()
     rejects = {
-        reason: [job.store.attempt(cast(Entry, entry)) for entry in entries]
+        reason: [job.store.attempt(cast(IndexedAttempt, entry)) for entry in entries]
         for reason, entries in sorted(tally.rejects.items())
     }
     examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
-    unfit = {why: job.store.attempt(cast(Entry, entry)) for why, entry in tally.unfit.items()}
+    unfit = {
+        why: job.store.attempt(cast(IndexedAttempt, entry)) for why, entry in tally.unfit.items()
+    }
     failure = _failure(job, selection.dataset, account, rejects, unfit)
     return account.model_copy(update={"examples": examples, "failure": failure})
 

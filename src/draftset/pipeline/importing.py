@@ -24,8 +24,8 @@ from draftset.prompts.reading import read
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recipe.recipe import Recipe
 from draftset.records import Attempt, Call, Conversation, Reply, View
+from draftset.store.attempts import pack
 from draftset.store.keys import Keys
-from draftset.store.record import to_record
 from draftset.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def import_replies(job: Job, name: str) -> str:
     journal, index = job.store.journal, job.store.index(job.rules)
     counts: Counter[str] = Counter()
     for row, attempt in _attempts(job, name):
-        record = to_record(attempt, job.rules)
+        record = pack(attempt, job.rules)
         counts["read"] += 1
         counts["restored"] += bool(attempt.reply.view.reasoning) and not _reasoning_of(row)
         if all(known.digest != record.digest for known in index.attempts(attempt.key)):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from draftset.engines.connection import Connection
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.families.table import FAMILIES, PLAIN, family_named, family_of_name
@@ -12,6 +11,7 @@ from draftset.recipe.model import SamplingSettings
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings
 from draftset.servers.checkup import Checkup, Expected
+from draftset.servers.connection import Connection
 from draftset.servers.info import read_info
 from draftset.servers.probes import check_server
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from draftset.gates.account import Account
 from draftset.job import Job
-from draftset.ledger.account import Account
 from draftset.release.manifest import Manifest
 from draftset.report.page import render
 from draftset.report.sample import SampleRow

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from draftset.job import Job
 from draftset.prompts.selection import Selection
 from draftset.records import Attempt
-from draftset.store.record import Entry, to_record
+from draftset.store.attempts import IndexedAttempt, pack
 
 
 def resplit(job: Job, attempt: Attempt) -> Attempt | None:
@@ -27,11 +27,11 @@ def resplit(job: Job, attempt: Attempt) -> Attempt | None:
 def resplit_rejects(job: Job, selection: Selection) -> int:
     """Returns how many were saved."""
     steps = (step for walks in job.ledger(selection).walks() for w in walks for step in w.steps)
-    rejects = (cast(Entry, step.attempt) for step in steps if step.attempt.verdict)
+    rejects = (cast(IndexedAttempt, step.attempt) for step in steps if step.attempt.verdict)
     saved, journal = 0, job.store.journal
     for attempt in job.store.attempts((each.segment, each.group, each.row) for each in rejects):
         if mended := resplit(job, attempt):
-            journal.append(to_record(mended, job.rules))
+            journal.append(pack(mended, job.rules))
             saved += 1
             if journal.is_full:
                 journal.seal()

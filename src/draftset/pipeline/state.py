@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
+from draftset.gates.account import Account
 from draftset.generation.progress import Progress
-from draftset.ledger.account import Account
 from draftset.storage import Folder
 from draftset.store.store import Store
 

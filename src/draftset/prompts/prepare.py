@@ -51,13 +51,13 @@ class Prepared(BaseModel, frozen=True):
 def fingerprint(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> str:
     """Changes when preparing or selecting could give another result. Reads no row."""
     with _naming(name):
-        job = _Job(recipe, name, control_tokens, output)
-        return digest(job.key, job.settings.limit)
+        preparation = _Preparation(recipe, name, control_tokens, output)
+        return digest(preparation.key, preparation.settings.limit)
 
 
 def stored(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> Prepared | None:
     with _naming(name):
-        return _Job(recipe, name, control_tokens, output).stored()
+        return _Preparation(recipe, name, control_tokens, output).stored()
 
 
 def prepare(
@@ -65,8 +65,8 @@ def prepare(
 ) -> Prepared:
     """`spare` asks for that many more rows past the limit, to stand in for duplicates."""
     with _naming(name):
-        job = _Job(recipe, name, control_tokens, output, spare)
-        return job.stored() or job.run()
+        preparation = _Preparation(recipe, name, control_tokens, output, spare)
+        return preparation.stored() or preparation.run()
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def _naming(name: str) -> Iterator[None]:
         raise type(error)(f"Dataset {name}: {error}") from error
 
 
-class _Job:
+class _Preparation:
     def __init__(
         self, recipe: Recipe, name: str, control_tokens: list[str], output: Folder, spare: int = 0
     ) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from draftset.errors import InputError
-from draftset.recipe.explaining import explain
+from draftset.recipe.mistakes import explain
 from draftset.recipe.output import OutputSettings
 from draftset.recipe.paths import anchor_paths
 from draftset.recipe.recipe import Recipe

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from draftset.recipe.explaining import section_model
+from draftset.recipe.mistakes import section_model
 from draftset.recipe.recipe import Recipe
 from draftset.settings import Seconds, Share
 

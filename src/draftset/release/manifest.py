@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from draftset.ledger.account import Account
+from draftset.gates.account import Account
 
 FORMAT_VERSION = 1
 

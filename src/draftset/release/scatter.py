@@ -20,7 +20,7 @@ from draftset.ledger.ledger import Ledger
 from draftset.ledger.rows import rows_of
 from draftset.release.layout import Layout
 from draftset.storage import Folder, read_ahead
-from draftset.store.record import Entry, to_ids
+from draftset.store.attempts import IndexedAttempt, to_ids
 from draftset.store.segments import Segments
 
 _PILE_TOKENS = 6_000_000  # each takes some 35 bytes while its pile is sorted and counted
@@ -121,12 +121,12 @@ def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Pla
     calls = []
     for walk in (walk for walks in ledger.walks() for walk in walks):
         sample_id = walk.conversation.sample_id
-        kept = [cast(Entry, step.attempt) for step in walk.steps if not step.reason]
+        kept = [cast(IndexedAttempt, step.attempt) for step in walk.steps if not step.reason]
         for entry in kept:
             is_last = entry is kept[-1] or not walk.turns.chained
             calls.append((ledger.name, sample_id, entry.segment, entry.group, entry.row, is_last))
         for row in rows_of(walk):
-            last = cast(Entry, row.last)
+            last = cast(IndexedAttempt, row.last)
             edges = [0, *(edge for span in row.spans for edge in span)]
             runs = [end - start for start, end in pairwise(edges)]
             names = row.id, ledger.name, sample_id, walk.sample, row.turn

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from draftset.ledger.account import Account
+from draftset.gates.account import Account
 from draftset.report import tables
 
 COLOURS = [

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from markupsafe import Markup
 
-from draftset.ledger.account import Account
+from draftset.gates.account import Account
 from draftset.report import charts, tables
 from draftset.report.sample import SampleRow
 

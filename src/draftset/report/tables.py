@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from draftset.ledger.account import LENGTH_BINS, Account
+from draftset.gates.account import LENGTH_BINS, Account
 
 POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
 _COUNTS = [

@@ -49,7 +49,7 @@ class Checkup(BaseModel, frozen=True):
     info: ServerInfo = ServerInfo()
     model: str = ""  # the name to ask for
     engine: Literal["chat", "native"] | None = None
-    tool_style: int = 0  # in engines.native.TOOL_STYLES
+    tool_style: int = 0  # in servers.native.TOOL_STYLES
 
     @property
     def is_healthy(self) -> bool:

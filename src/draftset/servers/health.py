@@ -6,9 +6,9 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from draftset.engines.connection import Connection
-from draftset.engines.engine import Fault
 from draftset.errors import DraftsetError
+from draftset.servers.connection import Connection
+from draftset.servers.engine import Fault
 
 logger = logging.getLogger(__name__)
 

@@ -2,29 +2,29 @@
 
 from msgspec import structs
 
-from draftset.engines.chat import Completion
 from draftset.families.family import Family
-from draftset.servers.asking import QUESTION, WEATHER_QUESTION, WEATHER_TOOL, Asker
+from draftset.servers.chat import Completion
 from draftset.servers.checkup import Expected, Probe
 from draftset.servers.info import ServerInfo
+from draftset.servers.probe_client import QUESTION, WEATHER_QUESTION, WEATHER_TOOL, ProbeClient
 
 _SAMPLES = 3  # one odd reply is the model's whim, not the server's fault
 _MAX_TOKENS = 1024
 
 
-async def probe_reasoning(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+async def probe_reasoning(client: ProbeClient, expected: Expected, info: ServerInfo) -> Probe:
     if not expected.sampling.thinking:
         return Probe(name="reasoning", outcome="skipped", detail="thinking is off")
     family = expected.family
     call = structs.replace(expected.sampling.call(QUESTION, []), max_tokens=_room(info))
     for _ in range(_SAMPLES):
-        completion = await asker.chat(call)
+        completion = await client.chat(call)
         if not (symptom := _reasoning_symptom(family, completion)):
             detail = f"{len(completion.view.reasoning):,} characters of reasoning, parsed"
             return Probe(name="reasoning", outcome="passed", detail=detail)
     cause, fix = _reasoning_cause(family, completion, info.reasoning_parser)
     detail = f"{symptom}: {cause}."
-    return Probe(name="reasoning", outcome="failed", detail=detail, fix=fix, curl=asker.curl(call))
+    return Probe(name="reasoning", outcome="failed", detail=detail, fix=fix, curl=client.curl(call))
 
 
 def _reasoning_symptom(family: Family, completion: Completion) -> str:
@@ -60,7 +60,7 @@ def _reasoning_cause(family: Family, completion: Completion, parser: str | None)
     return "the server is not parsing reasoning", restart
 
 
-async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+async def probe_tools(client: ProbeClient, expected: Expected, info: ServerInfo) -> Probe:
     if not expected.needs_tools:
         return Probe(name="tools", outcome="skipped", detail="no dataset has tools")
     family, parser = expected.family, info.tool_call_parser
@@ -68,7 +68,7 @@ async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Pro
     call = structs.replace(call, max_tokens=_room(info))
     leaked = ""
     for _ in range(_SAMPLES):
-        completion = await asker.chat(call)
+        completion = await client.chat(call)
         if completion.view.tool_calls:
             detail = f"a call to {completion.view.tool_calls[0].name}, parsed"
             return Probe(name="tools", outcome="passed", detail=detail)
@@ -77,7 +77,7 @@ async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Pro
     if _leaves_tools_out(expected, completion):
         detail = "The server's chat template leaves the tools out of the prompt."
         fix = "Restart it with a --chat-template that declares them."
-        curl = asker.curl(call, return_token_ids=True)
+        curl = client.curl(call, return_token_ids=True)
         return Probe(name="tools", outcome="failed", detail=detail, fix=fix, curl=curl)
     if not leaked and not (parser == "" and family.tool_call_parser):
         detail = f"the model declined to call the tool {_SAMPLES} times; the gates will watch"
@@ -94,7 +94,7 @@ async def probe_tools(asker: Asker, expected: Expected, info: ServerInfo) -> Pro
         outcome="failed",
         detail=f"tool_calls is empty{holds}: {cause}.",
         fix=f"Restart it with:  --tool-call-parser {family.tool_call_parser}",
-        curl=asker.curl(call),
+        curl=client.curl(call),
     )
 
 

@@ -3,13 +3,13 @@
 import re
 from pathlib import PurePosixPath
 
-from draftset.engines.connection import Connection
-from draftset.engines.engine import Fault
-from draftset.servers.asking import Asker, Refused
 from draftset.servers.checkup import Checkup, Expected, Probe
+from draftset.servers.connection import Connection
+from draftset.servers.engine import Fault
 from draftset.servers.health import trouble
 from draftset.servers.info import ServerInfo, read_info
 from draftset.servers.parser_probes import probe_reasoning, probe_tools
+from draftset.servers.probe_client import ProbeClient, Refused
 from draftset.servers.token_probes import one_token_call, probe_prompt, probe_token_ids
 
 _PRECISION = r"(int|[a-z]*fp|bf)\d+|w\d+a\d+|\d+bit|awq|gptq|quantized|dynamic|hf"
@@ -27,7 +27,7 @@ async def check_server(url: str, api_key: str, expected: Expected) -> Checkup:
         except Fault as fault:
             detail = f"The server does not answer a chat request: {fault}"
             fix = "Check the URL, and the server's log."
-        curl = Asker(connection, "", expected.settings.api_key_env).curl_to("/v1/models")
+        curl = ProbeClient(connection, "", expected.settings.api_key_env).curl_to("/v1/models")
     failed = Probe(name="health", outcome="failed", detail=detail, fix=fix, curl=curl)
     return Checkup(url=url, probes=[failed])
 
@@ -36,16 +36,16 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
     info = await read_info(connection)
     matching = [name for name in info.models if _is_expected(name, expected)]
     model = next(iter(matching + info.models + expected.model_names), "default")
-    asker = Asker(connection, model, expected.settings.api_key_env)
-    completion = await asker.chat(one_token_call(expected))
-    token_ids, engine = await probe_token_ids(asker, expected, completion)
-    prompt, tool_style = await probe_prompt(asker, expected, completion, engine)
+    client = ProbeClient(connection, model, expected.settings.api_key_env)
+    completion = await client.chat(one_token_call(expected))
+    token_ids, engine = await probe_token_ids(client, expected, completion)
+    prompt, tool_style = await probe_prompt(client, expected, completion, engine)
     version = f"version {info.version}" if info.version else "it answers"
     probes = [
         Probe(name="health", outcome="passed", detail=version),
-        _probe_model(asker, expected, info),
-        await probe_reasoning(asker, expected, info),
-        await probe_tools(asker, expected, info),
+        _probe_model(client, expected, info),
+        await probe_reasoning(client, expected, info),
+        await probe_tools(client, expected, info),
         token_ids,
         prompt,
     ]
@@ -59,7 +59,7 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
     )
 
 
-def _probe_model(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
+def _probe_model(client: ProbeClient, expected: Expected, info: ServerInfo) -> Probe:
     served = list(dict.fromkeys(filter(None, [*info.models, info.model_path])))
     if not served:
         return Probe(name="model", outcome="inconclusive", detail="the server does not say")
@@ -71,7 +71,7 @@ def _probe_model(asker: Asker, expected: Expected, info: ServerInfo) -> Probe:
         outcome="failed",
         detail=f"The server has {', '.join(served)}, and the recipe asks for {wanted}.",
         fix="If they are the same weights, give the server's name as `server.model_path`.",
-        curl=asker.curl_to("/v1/models"),
+        curl=client.curl_to("/v1/models"),
     )
 
 

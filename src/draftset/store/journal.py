@@ -1,6 +1,6 @@
 """The journal: a local file that takes each reply as it arrives, until it is sealed.
 
-A frame is a length, a CRC-32 and a MessagePack record, so a write cut by `kill -9` or a power
+A frame is a length, a CRC-32 and a MessagePack attempt, so a write cut by `kill -9` or a power
 failure is recognised and costs only that one reply.
 """
 
@@ -17,13 +17,13 @@ from pathlib import Path
 import msgspec
 
 from draftset.errors import TransientError
-from draftset.store.record import Record
+from draftset.store.attempts import PackedAttempt
 from draftset.store.segments import Segments
 
 _HEADER = struct.Struct("<II")
 _FULL_BYTES = 64 << 20
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Record).decode
+_decode = msgspec.msgpack.Decoder(PackedAttempt).decode
 
 
 class Journal:
@@ -34,7 +34,7 @@ class Journal:
         self._segments = segments
         self._file: int | None = None
         self._size = 0
-        self._unwritten: list[Record] = []
+        self._unwritten: list[PackedAttempt] = []
         self._appending = threading.Lock()
         self._sealing = threading.Lock()
 
@@ -42,9 +42,9 @@ class Journal:
     def is_full(self) -> bool:
         return self._size >= _FULL_BYTES
 
-    def append(self, record: Record) -> None:
-        """If the disk refuses, this raises, and the record waits in memory for the next seal."""
-        payload = _encode(record)
+    def append(self, packed: PackedAttempt) -> None:
+        """If the disk refuses, this raises, and the attempt waits in memory for the next seal."""
+        payload = _encode(packed)
         frame = memoryview(_HEADER.pack(len(payload), zlib.crc32(payload)) + payload)
         with self._appending:
             try:
@@ -53,7 +53,7 @@ class Journal:
                 while frame:
                     frame = frame[os.write(descriptor, frame) :]
             except OSError as error:
-                self._unwritten.append(record)
+                self._unwritten.append(packed)
                 self._close()  # nothing may follow a torn frame
                 raise TransientError(
                     f"Cannot write the journal in {self._folder}: {error.strerror}.\n"
@@ -75,7 +75,7 @@ class Journal:
                 with self._appending:
                     del self._unwritten[: len(unwritten)]
 
-    def unsealed(self) -> Iterator[Record]:
+    def unsealed(self) -> Iterator[PackedAttempt]:
         """Oldest first. Anyone may read this, also during a run."""
         for path in self._files():
             yield from _read(path)
@@ -83,10 +83,10 @@ class Journal:
     def copy_to_segments(self) -> None:
         """Store what another run has not sealed yet, leaving its files alone."""
         for path in self._files():
-            records = list(_read(path))
-            name = f"{path.stem}-{len(records)}.parquet"
-            if records and not self._segments.folder.exists(name):
-                self._segments.write(name, records)
+            attempts = list(_read(path))
+            name = f"{path.stem}-{len(attempts)}.parquet"
+            if attempts and not self._segments.folder.exists(name):
+                self._segments.write(name, attempts)
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("*.journal"))
@@ -108,7 +108,7 @@ def _new_name() -> str:
     return f"{time.time_ns() // 1000:016d}-{uuid.uuid4().hex[:8]}"
 
 
-def _read(path: Path) -> Iterator[Record]:
+def _read(path: Path) -> Iterator[PackedAttempt]:
     with suppress(FileNotFoundError), path.open("rb") as file:  # it may be sealed meanwhile
         size = os.fstat(file.fileno()).st_size
         while len(header := file.read(_HEADER.size)) == _HEADER.size:

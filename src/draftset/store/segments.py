@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from draftset.errors import DraftsetError
 from draftset.storage import Folder
-from draftset.store.record import Record, schema_of
+from draftset.store.attempts import PackedAttempt, schema_of
 
-_SCHEMA = schema_of(Record)
+_SCHEMA = schema_of(PackedAttempt)
 _GROUP_BYTES = 8 << 20
 
 
@@ -23,7 +23,7 @@ class Segments:
         """Bytes by name, oldest first."""
         return {name: n for name, n in self.folder.sizes().items() if name.endswith(".parquet")}
 
-    def write(self, name: str, records: Iterable[Record]) -> None:
+    def write(self, name: str, attempts: Iterable[PackedAttempt]) -> None:
         with (
             self.folder.writing(name) as draft,
             pq.ParquetWriter(
@@ -35,7 +35,7 @@ class Segments:
                 write_page_checksum=True,
             ) as writer,
         ):
-            for group in _row_groups(records):
+            for group in _row_groups(attempts):
                 columns = {field: [getattr(r, field) for r in group] for field in _SCHEMA.names}
                 writer.write_table(pa.table(columns, _SCHEMA))
 
@@ -54,8 +54,8 @@ class Segments:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
             return file.read(columns, use_threads=False), sizes
 
-    def records(self, name: str, group: int, rows: Sequence[int]) -> list[Record]:
-        return to_records(self.read(name, [group])[group].take(rows))
+    def attempts(self, name: str, group: int, rows: Sequence[int]) -> list[PackedAttempt]:
+        return packed_attempts(self.read(name, [group])[group].take(rows))
 
     @contextmanager
     def _open(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -71,18 +71,18 @@ class Segments:
                 ) from error
 
 
-def to_records(table: pa.Table) -> list[Record]:
-    return [Record(**row) for row in table.to_pylist()]
+def packed_attempts(table: pa.Table) -> list[PackedAttempt]:
+    return [PackedAttempt(**row) for row in table.to_pylist()]
 
 
-def _row_groups(records: Iterable[Record]) -> Iterator[list[Record]]:
-    groups: dict[str, list[Record]] = defaultdict(list)
+def _row_groups(attempts: Iterable[PackedAttempt]) -> Iterator[list[PackedAttempt]]:
+    groups: dict[str, list[PackedAttempt]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
-    for record in records:
-        groups[record.dataset].append(record)
+    for packed in attempts:
+        groups[packed.dataset].append(packed)
         # The text is about as large as the ids.
-        sizes[record.dataset] += 2 * (len(record.prompt_ids) + len(record.output_ids))
-        if sizes[record.dataset] >= _GROUP_BYTES:
-            del sizes[record.dataset]
-            yield groups.pop(record.dataset)
+        sizes[packed.dataset] += 2 * (len(packed.prompt_ids) + len(packed.output_ids))
+        if sizes[packed.dataset] >= _GROUP_BYTES:
+            del sizes[packed.dataset]
+            yield groups.pop(packed.dataset)
     yield from groups.values()

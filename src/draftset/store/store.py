@@ -2,7 +2,7 @@
 
 format.json     its format version
 segments/       sealed attempts
-index.parquet   a cache of their summaries
+index.parquet   a cache of their heads
 prompts/        prepared conversations, also a cache
 lease/          the run that may write
 *.json          small notes, such as the last run's state
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -22,35 +22,26 @@ from pydantic import BaseModel
 
 from draftset.digest import digest
 from draftset.errors import InputError
-from draftset.gates.verdict import Rules
 from draftset.records import Attempt
 from draftset.storage import Folder, read_ahead
+from draftset.store.attempts import AttemptHead, IndexedAttempt, Judge, PackedAttempt, unpack
 from draftset.store.index import Index
 from draftset.store.journal import Journal
 from draftset.store.lease import Lease
-from draftset.store.record import Entry, Record, to_attempt
-from draftset.store.segments import Segments, to_records
+from draftset.store.segments import Segments, packed_attempts
 
 FORMAT_VERSION = 1
 
 M = TypeVar("M", bound=BaseModel)
 
+_HEAD = AttemptHead.__struct_fields__
 _indexes: dict[tuple[str, str], Index] = {}
-
-
-class Label(NamedTuple):
-    """Enough of an attempt to choose it by, without reading its text."""
-
-    created: float
-    key: str
-    dataset: str
-    verdict: str
-    finish_reason: str
 
 
 class Store:
     def __init__(self, output: Folder, snapshot: dict[str, int] | None = None) -> None:
         """With a `snapshot`, segments that were sealed after it are not seen."""
+        self.output = output
         self._snapshot = snapshot
         self.folder = output / "store"
         self.segments = Segments(self.folder / "segments")
@@ -58,6 +49,13 @@ class Store:
         self.journal = Journal(self.local, self.segments)
         # Conversations are resumed in about the order in which they were stored.
         self._row_group = lru_cache(16)(self._read_row_group)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.output, self._snapshot)
+
+    def frozen(self) -> "Store":
+        """The store as it is now, so that what is gated is what is published."""
+        return Store(self.output, self.snapshot())
 
     def exists(self) -> bool:
         """Refuses a store that a newer draftset wrote."""
@@ -72,8 +70,9 @@ class Store:
 
     def require(self) -> None:
         if not self.exists():
-            output = self.folder.url.removesuffix("/store")
-            raise InputError(f"No run has written to {output}. Give a run's output, or its recipe.")
+            raise InputError(
+                f"No run has written to {self.output}. Give a run's output, or its recipe."
+            )
 
     def create(self) -> None:
         if not self.exists():
@@ -91,7 +90,7 @@ class Store:
         """Changes whenever a segment comes, goes or changes size."""
         return digest(self.folder.url, self.snapshot())
 
-    def index(self, rules: Rules) -> Index:
+    def index(self, rules: Judge) -> Index:
         """Up to date. A process keeps one index, which all its tasks share."""
         identity = self.folder.url, rules.digest
         index = _indexes.setdefault(identity, Index(self.folder, self.segments, rules))
@@ -100,8 +99,8 @@ class Store:
         index.update(list(self.snapshot()))
         return index
 
-    def attempt(self, entry: Entry) -> Attempt:
-        return to_attempt(self._record(entry.segment, entry.group, entry.row))
+    def attempt(self, head: IndexedAttempt) -> Attempt:
+        return unpack(self._packed(head))
 
     def attempts(self, places: Iterable[tuple[str, int, int]]) -> Iterator[Attempt]:
         """By (segment, group, row), in the order of the store."""
@@ -109,28 +108,31 @@ class Store:
             (segment, group, [row for *_, row in rows])
             for (segment, group), rows in groupby(sorted(places), key=lambda place: place[:2])
         )
-        for records in read_ahead(
-            self.segments.folder, lambda each: self.segments.records(*each), groups
+        for attempts in read_ahead(
+            self.segments.folder, lambda each: self.segments.attempts(*each), groups
         ):
-            yield from map(to_attempt, records)
+            yield from map(unpack, attempts)
 
-    def newest_first(self, wanted: Callable[[Label], bool] = bool) -> Iterator[Record]:
-        """Unsealed attempts too, when they are on this machine."""
-        seen: set[Label] = set()  # a journal can be sealed, or copied, while we read
+    def newest_first(
+        self, wanted: Callable[[AttemptHead, str], bool] = lambda head, dataset: True
+    ) -> Iterator[PackedAttempt]:
+        """Unsealed attempts too, when they are on this machine. `wanted` is given each one's head
+        and dataset, so that no other's text is read."""
+        seen: set[tuple[float, str]] = set()  # a journal can be sealed, or copied, while we read
 
-        def is_due(label: Label) -> bool:
-            is_new = label not in seen
-            seen.add(label)
-            return is_new and wanted(label)
+        def is_due(head: AttemptHead, dataset: str) -> bool:
+            is_new = (head.created, head.key) not in seen
+            seen.add((head.created, head.key))
+            return is_new and wanted(head, dataset)
 
-        for record in reversed(list(self.journal.unsealed())):
-            if is_due(Label(*(getattr(record, name) for name in Label._fields))):
-                yield record
+        for packed in reversed(list(self.journal.unsealed())):
+            if is_due(packed, packed.dataset):
+                yield packed
         names = list(self.snapshot())[::-1]
-        for labelled in read_ahead(self.segments.folder, self._labels, names):
-            for label, segment, group, row in labelled:
-                if is_due(label):
-                    yield self._record(segment, group, row)
+        for heads in read_ahead(self.segments.folder, self._heads, names):
+            for head, dataset in heads:
+                if is_due(head, dataset):
+                    yield self._packed(head)
 
     def read_note(self, name: str, shape: type[M]) -> M | None:
         data = self.folder.read(f"{name}.json")
@@ -139,17 +141,17 @@ class Store:
     def write_note(self, name: str, note: BaseModel) -> None:
         self.folder.write(f"{name}.json", note.model_dump_json(exclude_unset=True).encode())
 
-    def _labels(self, segment: str) -> list[tuple[Label, str, int, int]]:
-        groups = self.segments.read(segment, None, Label._fields)
-        labelled = (
-            (Label(**values), segment, group, row)
-            for group, table in groups.items()
+    def _heads(self, segment: str) -> list[tuple[IndexedAttempt, str]]:
+        """Each with its dataset, newest first."""
+        heads = [
+            (IndexedAttempt(*map(values.get, _HEAD), segment, group, row), values["dataset"])
+            for group, table in self.segments.read(segment, None, [*_HEAD, "dataset"]).items()
             for row, values in enumerate(table.to_pylist())
-        )
-        return sorted(labelled, reverse=True)
+        ]
+        return sorted(heads, key=lambda each: each[0].created, reverse=True)
 
-    def _record(self, segment: str, group: int, row: int) -> Record:
-        return to_records(self._row_group(segment, group).slice(row, 1))[0]
+    def _packed(self, head: IndexedAttempt) -> PackedAttempt:
+        return packed_attempts(self._row_group(head.segment, head.group).slice(head.row, 1))[0]
 
     def _read_row_group(self, segment: str, group: int) -> pa.Table:
         return self.segments.read(segment, [group])[group]

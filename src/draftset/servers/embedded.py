@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from draftset.engines.engine import CONTEXT_MARGIN, Fault, too_long
 from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Reply, TokenIds
+from draftset.servers.engine import CONTEXT_MARGIN, Fault, too_long
 
 _GATHER_SECONDS = 0.05
 

@@ -47,14 +47,14 @@ class Deployed(Exception):
 
 def deploy(path):
     """All that `draftset serve` does before it starts runs."""
-    from draftset.flows import serving
+    from draftset.flows import deployments
 
     def leave(schedules):
         raise Deployed
 
     recipe = load_recipe(path)
     with pytest.raises(Deployed):
-        asyncio.run(serving.serve(recipe, path, serving.schedules_of(recipe, path), leave))
+        asyncio.run(deployments.serve(recipe, path, deployments.schedules_of(recipe, path), leave))
 
 
 def thrice_a_minute_for_now():

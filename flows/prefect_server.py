@@ -103,7 +103,7 @@ class _OwnServer:
     def _start(self) -> subprocess.Popen[bytes]:
         descriptor = self._listener.fileno()
         return subprocess.Popen(
-            [sys.executable, "-m", "draftset.flows.api_process", str(descriptor)],
+            [sys.executable, "-m", "draftset.flows.prefect_process", str(descriptor)],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

@@ -14,7 +14,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what the live or last run is doing, and which release is the latest."""
-    from draftset.cli.loading import output_folder
+    from draftset.cli.arguments import output_folder
     from draftset.cli.status import print_status
 
     print_status(output_folder(output), as_json)
@@ -42,7 +42,7 @@ def throttle(
     ],
 ) -> None:
     """Set a live run's ceiling. Requests in flight always finish."""
-    from draftset.cli.loading import output_folder
+    from draftset.cli.arguments import output_folder
     from draftset.generation.throttle import set_throttle
     from draftset.store.store import Store
 

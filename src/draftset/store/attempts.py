@@ -1,4 +1,6 @@
-"""An attempt in its stored form: one frame of a journal, one row of a segment."""
+"""An attempt's stored forms: packed whole in a journal or a segment, and its head in the index."""
+
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -6,11 +8,21 @@ import pyarrow as pa
 import xxhash
 from msgspec import Struct
 
-from draftset.gates.verdict import Rules
 from draftset.records import Attempt, Call, FinishReason, Reply, TokenIds, ToolCall, View
 
 
-class Summary(Struct, gc=False):
+class Judge(Protocol):
+    """The gates' rules. Their verdict is stored with each attempt, so gating reads no tokens."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def verdict(self, call: Call, reply: Reply) -> str: ...
+
+    def reasoning_tokens(self, reply: Reply) -> int: ...
+
+
+class AttemptHead(Struct, gc=False):
     """All that planning and gating need of an attempt: no tokens, no text."""
 
     key: str
@@ -29,15 +41,15 @@ class Summary(Struct, gc=False):
     called: str  # the names of the tools called, one to a line
 
 
-class Entry(Summary, gc=False):
-    """A summary, and where its attempt lies."""
+class IndexedAttempt(AttemptHead, gc=False):
+    """A head, and where the rest of its attempt lies."""
 
     segment: str
     group: int
     row: int
 
 
-class Record(Summary, gc=False):
+class PackedAttempt(AttemptHead, gc=False):
     rules: str  # the digest of the rules that gave `verdict`
     dataset: str
     sample_id: str
@@ -56,15 +68,15 @@ class Record(Summary, gc=False):
 _ARROW_TYPES = {int: pa.int32(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
 
 
-def schema_of(struct: type[Summary]) -> pa.Schema:
+def schema_of(struct: type[AttemptHead]) -> pa.Schema:
     fields = msgspec.structs.fields(struct)
     return pa.schema((field.name, _ARROW_TYPES.get(field.type, pa.string())) for field in fields)
 
 
-def to_record(attempt: Attempt, rules: Rules) -> Record:
+def pack(attempt: Attempt, rules: Judge) -> PackedAttempt:
     reply, view = attempt.reply, attempt.reply.view
     prompt_ids, output_ids = _to_bytes(reply.prompt_ids), _to_bytes(reply.output_ids)
-    return Record(
+    return PackedAttempt(
         key=attempt.key,
         digest=xxhash.xxh3_128_hexdigest(b"|".join((attempt.key.encode(), prompt_ids, output_ids))),
         created=attempt.created,
@@ -95,29 +107,29 @@ def to_record(attempt: Attempt, rules: Rules) -> Record:
     )
 
 
-def to_attempt(record: Record) -> Attempt:
-    tool_calls = msgspec.json.decode(record.tool_calls, type=tuple[ToolCall, ...])
+def unpack(packed: PackedAttempt) -> Attempt:
+    tool_calls = msgspec.json.decode(packed.tool_calls, type=tuple[ToolCall, ...])
     reply = Reply(
-        finish_reason=record.finish_reason,
-        prompt_ids=to_ids(record.prompt_ids),
-        output_ids=to_ids(record.output_ids),
-        view=View(record.reasoning, record.content, tool_calls),
-        exact=record.exact,
-        verify_steps=record.verify_steps,
-        context_limit=record.context_limit,
-        error=record.error,
+        finish_reason=packed.finish_reason,
+        prompt_ids=to_ids(packed.prompt_ids),
+        output_ids=to_ids(packed.output_ids),
+        view=View(packed.reasoning, packed.content, tool_calls),
+        exact=packed.exact,
+        verify_steps=packed.verify_steps,
+        context_limit=packed.context_limit,
+        error=packed.error,
     )
     return Attempt(
-        key=record.key,
-        dataset=record.dataset,
-        sample_id=record.sample_id,
-        sample=record.sample,
-        turn=record.turn,
-        call=msgspec.json.decode(record.call, type=Call),
+        key=packed.key,
+        dataset=packed.dataset,
+        sample_id=packed.sample_id,
+        sample=packed.sample,
+        turn=packed.turn,
+        call=msgspec.json.decode(packed.call, type=Call),
         reply=reply,
-        created=record.created,
-        seconds=record.seconds,
-        extends=record.extends,
+        created=packed.created,
+        seconds=packed.seconds,
+        extends=packed.extends,
     )
 
 

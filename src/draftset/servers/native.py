@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from msgspec import Struct, structs
 
-from draftset.engines.connection import Connection
-from draftset.engines.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Reply, TokenIds, Tool
+from draftset.servers.connection import Connection
+from draftset.servers.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 
 ToolStyle: TypeAlias = Callable[[Tool], Tool]
 

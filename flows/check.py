@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from draftset.errors import DraftsetError
 from draftset.flows.alerts import alerting
-from draftset.flows.loading import with_blocks
+from draftset.flows.block_settings import with_blocks
 from draftset.job import Job
 from draftset.launch.launcher import Launcher, launcher_for
 from draftset.pipeline.bring_up import Addresses, expected_of

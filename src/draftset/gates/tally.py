@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 import xxhash
 
 from draftset.errors import DraftsetError
+from draftset.gates.account import LENGTH_BINS, Acceptance, Account, Gate, Replies
 from draftset.gates.limits import limits_of, passes
-from draftset.ledger.account import LENGTH_BINS, Acceptance, Account, Gate, Replies
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.rows import rows_of
 from draftset.ledger.walk import UNFIT, Step, Walk
-from draftset.store.record import Summary
+from draftset.store.attempts import AttemptHead
 
 _POSITIONS = (2048, 8192)  # a draft trained on less than these does badly beyond them
 _EXAMPLES = 3
@@ -21,8 +21,8 @@ class Tally:
     """`rejects` and `unfit` hold a few attempts, for whoever explains a failure."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.rejects: dict[str, list[Summary]] = defaultdict(list)
-        self.unfit: dict[str, Summary] = {}
+        self.rejects: dict[str, list[AttemptHead]] = defaultdict(list)
+        self.unfit: dict[str, AttemptHead] = {}
         self._ledger = ledger
         self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept

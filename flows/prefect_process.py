@@ -1,6 +1,6 @@
 """A Prefect API on an inherited socket, for as long as whoever started it lives.
 
-python -m draftset.flows.api_process SOCKET_FD
+python -m draftset.flows.prefect_process SOCKET_FD
 """
 
 import socket

@@ -13,7 +13,7 @@ from prefect.utilities.urls import url_for
 from draftset.errors import DraftsetError
 from draftset.families.table import PLAIN
 from draftset.flows.alerts import Alerts
-from draftset.flows.loading import with_blocks
+from draftset.flows.block_settings import with_blocks
 from draftset.job import output_of
 from draftset.launch.launcher import launcher_for
 from draftset.pipeline.order import Order

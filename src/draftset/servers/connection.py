@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
-from draftset.engines.engine import Busy, Disconnected, Fault, Invalid
+from draftset.servers.engine import Busy, Disconnected, Fault, Invalid
 
 T = TypeVar("T")
 

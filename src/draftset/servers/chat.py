@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from draftset.engines.connection import Connection
-from draftset.engines.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message, Reply, ToolCall, View
+from draftset.servers.connection import Connection
+from draftset.servers.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 
 
 class _Function(Struct):

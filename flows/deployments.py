@@ -22,8 +22,8 @@ from prefect.types.entrypoint import EntrypointType
 from draftset.blocks import DraftsetServer, DraftsetStorage
 from draftset.errors import DraftsetError, InputError
 from draftset.flows import forms
-from draftset.flows.aftermath import tidy_up
-from draftset.flows.loading import with_blocks
+from draftset.flows.block_settings import with_blocks
+from draftset.flows.crash_hook import tidy_up
 from draftset.job import output_of
 from draftset.recipe.recipe import Recipe
 from draftset.store.store import Store

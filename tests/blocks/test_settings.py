@@ -7,7 +7,7 @@ pytestmark = pytest.mark.slow
 
 
 def resolve(project):
-    from draftset.blocks.resolving import resolve_blocks
+    from draftset.blocks.settings import resolve_blocks
 
     return resolve_blocks(load_recipe(project.recipe))
 

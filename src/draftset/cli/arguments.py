@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from draftset.flows.api import prefect_api
-from draftset.flows.loading import names_blocks, with_blocks
+from draftset.flows.block_settings import names_blocks, with_blocks
+from draftset.flows.prefect_server import prefect_api
 from draftset.job import Secrets, output_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import openai
 
-from draftset.engines.chat import Completion, request_body
-from draftset.engines.connection import Connection
-from draftset.engines.engine import Fault
 from draftset.records import Call, Message, Tool
+from draftset.servers.chat import Completion, request_body
+from draftset.servers.connection import Connection
+from draftset.servers.engine import Fault
 
 QUESTION: list[Message] = [{"role": "user", "content": "What is 2+2?"}]
 WEATHER_QUESTION: list[Message] = [{"role": "user", "content": "What is the weather in Paris?"}]
@@ -34,7 +34,7 @@ class Refused(Fault):
     """The server does not accept our key."""
 
 
-class Asker:
+class ProbeClient:
     def __init__(self, connection: Connection, model: str, key_variable: str) -> None:
         self.connection = connection
         self.model = model

@@ -12,7 +12,7 @@ def names_blocks(recipe: Recipe) -> bool:
 def with_blocks(recipe: Recipe) -> tuple[Recipe, Secrets]:
     if not names_blocks(recipe):
         return recipe, Secrets()
-    from draftset.blocks.resolving import resolve_blocks
+    from draftset.blocks.settings import resolve_blocks
 
     return resolve_blocks(recipe)
 

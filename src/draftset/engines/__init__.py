@@ -1,1 +1,0 @@
-"""Three ways to turn a call into token ids."""
