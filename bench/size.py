@@ -1,5 +1,6 @@
 """`draftset run` on a store that already holds every reply: gates and the release, at size."""
 
+import asyncio
 import multiprocessing
 import shutil
 import sys
@@ -60,21 +61,22 @@ def fill_store(recipe, tokens):
     Zipf's law over a large vocabulary, so they compress no better than real ones."""
     import numpy as np
 
-    from draftset.job import Job
-    from draftset.prompts.prepare import prepare
-    from draftset.prompts.selection import select
-    from draftset.recipe.loading import load_recipe
+    from draftset.access import Secrets
+    from draftset.pipeline.conductor import Conductor
+    from draftset.pipeline.dry_run import dry_run
+    from draftset.pipeline.order import Order
+    from draftset.pipeline.run import Run
     from draftset.records import Attempt, Reply, View
     from draftset.store.attempts import pack
 
-    job = Job(load_recipe(recipe))
-    job.store.create()
-    prepared = {n: prepare(job.recipe, n, job.control_tokens, job.output) for n in DATASETS}
-    selections = select(job.recipe, prepared, job.control_tokens, job.output)
-    ledgers = [job.ledger(selection) for selection in selections.values()]
+    order = Order(recipe=str(recipe))
+    run = Run(order, order.load(), Secrets())
+    run.store.create()
+    asyncio.run(dry_run(run, Conductor(run.brake)))
+    ledgers = list(run.results.ledgers.values())
     chance = np.random.default_rng(0)
     pool = (VOCABULARY ** chance.random(20_000_000)).astype(np.int32)
-    pool[np.isin(pool, job.tokenizer.encode("".join(job.control_tokens)))] = 1
+    pool[np.isin(pool, run.model.tokenizer.encode("".join(run.model.control_tokens)))] = 1
     view = View("some thought " * (tokens // 5), "an answer " * (tokens // 8))
     rounds = zip(*(ledger.walks() for ledger in ledgers), strict=True)
     for number, walks in enumerate(rounds, 1):
@@ -85,10 +87,10 @@ def fill_store(recipe, tokens):
             call = ledger.sampling.call(walk.conversation.messages, [])
             names = ledger.name, walk.conversation.sample_id, 0, 0
             attempt = Attempt(walk.missing_key, *names, call, reply, time.time())
-            job.store.journal.append(pack(attempt, job.rules))
+            run.store.journal.append(pack(attempt, ledger.rules))
         if number % (SEGMENT_TOKENS // (tokens * len(DATASETS))) == 0:
-            job.store.journal.seal()
-    job.store.journal.seal()
+            run.store.journal.seal()
+    run.store.journal.seal()
 
 
 def rewrite(output):

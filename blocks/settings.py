@@ -5,10 +5,10 @@ from typing import TypeVar, cast
 from prefect.blocks.core import Block
 from pydantic import SecretStr, ValidationError
 
+from draftset.access import Secrets
 from draftset.blocks.server import DraftsetServer
 from draftset.blocks.storage import DraftsetStorage
 from draftset.errors import InputError
-from draftset.job import Secrets
 from draftset.recipe.recipe import Recipe, RecipeServer, overlay
 from draftset.recipe.server import ServerSettings
 

@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from prefect.blocks.core import Block
-from prefect.runtime import flow_run
 
-from draftset.errors import DraftsetError, InputError, StoppedEarly
+from draftset.errors import InputError, Stopped
 from draftset.pipeline.order import Order
+from draftset.pipeline.summary import Summary
 from draftset.recipe.yaml_file import read_yaml
 
 logger = logging.getLogger(__name__)
@@ -23,27 +22,35 @@ _BODY_CHARS = 1800  # Discord, the strictest service, takes 2,000
 class Alerts:
     """The block is loaded ahead, so that it can still be called while Prefect's API is down."""
 
-    def __init__(self, block: Any, about: str, link: str) -> None:
-        self._block = block
-        self._about = about
-        self._link = link
-        self._sendings: dict[str, asyncio.Task[None]] = {}
+    def __init__(self, order: Order, link: str | None) -> None:
+        self._order = order
+        self._link = link or ""
+        self._block: Any = None
+        self._sendings: list[asyncio.Task[None]] = []
 
-    @classmethod
-    async def of(cls, order: Order, link: str) -> "Alerts":
-        name = _block_name(order)
-        about = f"draftset {Path(order.recipe).stem}".strip()
-        return cls(await _load(name) if name else None, about, link)
+    async def load(self) -> None:
+        """`publish` and `import` are run by hand, and send nothing."""
+        if self._order.action in ("generate", "check") and (name := _block_name(self._order)):
+            self._block = await _load(name)
 
     def send(self, what: str, cause: str) -> None:
-        """Returns at once. A cause that several datasets share is sent once."""
-        if self._block is not None and cause not in self._sendings:
+        """Returns at once."""
+        if self._block is not None:
+            about = f"draftset {Path(self._order.recipe).stem}".strip()
             body = cause if len(cause) <= _BODY_CHARS else f"{cause[:_BODY_CHARS]} [...]"
-            sending = self._send(f"{self._about}: {what}", f"{body}\n{self._link}".strip())
-            self._sendings[cause] = asyncio.create_task(sending)
+            sending = self._send(f"{about}: {what}", f"{body}\n{self._link}".strip())
+            self._sendings.append(asyncio.create_task(sending))
+
+    def send_ending(self, summary: Summary) -> None:
+        """A stop that was asked for, or planned, is no news."""
+        if summary.has_failed:
+            is_check = self._order.action == "check"
+            self.send("a server failed its check" if is_check else "the run failed", summary.text)
+        elif isinstance(summary.failure, Stopped) and summary.failure.cause.needs_attention:
+            self.send("the run stopped early", summary.text)
 
     async def sent(self) -> None:
-        await asyncio.gather(*self._sendings.values())
+        await asyncio.gather(*self._sendings)
 
     async def _send(self, subject: str, body: str) -> None:
         block = self._block
@@ -53,21 +60,6 @@ class Alerts:
                     await getattr(block, "anotify", block.notify)(body=body, subject=subject)
         except Exception as error:  # only its kind is logged: its text may hold a webhook's token
             logger.warning("The `notify` block could not send (%s).", type(error).__name__)
-
-
-@asynccontextmanager
-async def alerting(order: Order, what: str) -> AsyncIterator[Alerts]:
-    """Any failure inside is sent as `what`. A stop that loses nothing is not a failure."""
-    alerts = await Alerts.of(order, flow_run.ui_url or "")
-    try:
-        yield alerts
-    except StoppedEarly:
-        raise
-    except Exception as error:
-        alerts.send(what, str(error) if isinstance(error, DraftsetError) else repr(error))
-        raise
-    finally:
-        await alerts.sent()
 
 
 def _block_name(order: Order) -> str:

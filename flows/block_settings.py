@@ -1,7 +1,6 @@
-"""From an order to a job. Prefect is imported only for a recipe that names a block."""
+"""A recipe with its blocks filled in. Prefect is imported only if it names one."""
 
-from draftset.job import Job, Secrets
-from draftset.pipeline.order import Order
+from draftset.access import Secrets
 from draftset.recipe.recipe import Recipe
 
 
@@ -15,7 +14,3 @@ def with_blocks(recipe: Recipe) -> tuple[Recipe, Secrets]:
     from draftset.blocks.settings import resolve_blocks
 
     return resolve_blocks(recipe)
-
-
-def load_job(order: Order) -> Job:
-    return order.job(*with_blocks(order.load()))

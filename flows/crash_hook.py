@@ -10,14 +10,16 @@ from prefect import Flow, State
 from prefect.client.schemas import FlowRun
 from prefect.utilities.urls import url_for
 
+from draftset.access import output_of
 from draftset.errors import DraftsetError
 from draftset.families.table import PLAIN
 from draftset.flows.alerts import Alerts
 from draftset.flows.block_settings import with_blocks
-from draftset.job import output_of
 from draftset.launch.launcher import launcher_for
 from draftset.pipeline.order import Order
+from draftset.pipeline.summary import Summary
 from draftset.store.store import Store
+from draftset.tasks.artifacts import Artifacts
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +33,19 @@ async def tidy_up(flow: Flow[..., Any] | None, flow_run: FlowRun, state: State[A
         await asyncio.to_thread(_free_the_gpus_and_save, order)
     finally:
         if state.is_crashed():
-            alerts = await Alerts.of(order, url_for(flow_run) or "")
-            cause = f"{state.message}\nIts replies are kept, and the next run goes on from there."
-            alerts.send("the run crashed", cause)
-            await alerts.sent()
+            await _report_the_crash(order, flow_run, state)
+
+
+async def _report_the_crash(order: Order, flow_run: FlowRun, state: State[Any]) -> None:
+    summary = Summary(
+        DraftsetError(f"The run crashed. {state.message}"),
+        outcome="Its replies are kept, and the next run goes on from there.",
+    )
+    alerts = Alerts(order, url_for(flow_run))
+    await Artifacts(str(flow_run.id)).close_with(summary)
+    await alerts.load()
+    alerts.send("the run crashed", summary.text)
+    await alerts.sent()
 
 
 def _free_the_gpus_and_save(order: Order) -> None:

@@ -19,12 +19,12 @@ from prefect.settings import temporary_settings
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
+from draftset.access import output_of
 from draftset.blocks import DraftsetServer, DraftsetStorage
 from draftset.errors import DraftsetError, InputError
 from draftset.flows import forms
 from draftset.flows.block_settings import with_blocks
 from draftset.flows.crash_hook import tidy_up
-from draftset.job import output_of
 from draftset.recipe.recipe import Recipe
 from draftset.store.store import Store
 

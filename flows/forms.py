@@ -8,33 +8,32 @@ from prefect import State, flow
 from prefect.runtime import deployment
 from pydantic import Field
 
-from draftset.flows.check import check_servers
-from draftset.flows.conducting import conduct
+from draftset.flows.check import check as check_servers
 from draftset.flows.crash_hook import HOOKS
-from draftset.flows.regenerate import regenerate as run_order
-from draftset.pipeline.order import Order, share_given_as
-
-_SHARE = r"^\s*((100|\d?\d(\.\d+)?)%|0?\.\d+|[01](\.0*)?)?\s*$"
+from draftset.flows.flow_run import conduct
+from draftset.flows.pilot import pilot as try_a_little
+from draftset.flows.regenerate import regenerate as generate_and_publish
+from draftset.pipeline.order import Order
 
 
 # The same name as the flow of `draftset run`, so that they share one history.
 @flow(name="draftset-run", persist_result=False, **HOOKS)
 async def regenerate(
     recipe: str,
-    refresh: Annotated[str, Field(pattern=_SHARE)] = "",
+    refresh: str = "",
     pilot: Annotated[int, Field(ge=0)] = 0,
 ) -> State[Any]:
     """Generate what is new, changed or missing, and publish it if every gate passes.
 
     Args:
         recipe: The recipe's file, on the machine that does the run.
-        refresh: Also regenerate this share of the oldest conversations, from 0% to 100%.
+        refresh: Also regenerate this share of the oldest conversations, such as 20% or 0.2.
             Leave it empty for the recipe's own.
         pilot: Above 0, try only this many conversations of each dataset, project the rest and
             publish nothing.
     """
-    share = share_given_as("refresh", refresh) if refresh.strip() else None
-    return await conduct(run_order(_order(recipe, refresh=share, pilot=pilot)))
+    order = _order(recipe, refresh=refresh.strip() or None, pilot=pilot)
+    return await conduct(try_a_little if pilot else generate_and_publish, order)
 
 
 @flow(name="draftset-rerun", persist_result=False, **HOOKS)
@@ -45,7 +44,7 @@ async def rerun(recipe: str, datasets: Annotated[list[str], Field(min_length=1)]
         recipe: The recipe's file, on the machine that does the run.
         datasets: The datasets to rerun. Their kept replies, and all other datasets, are reused.
     """
-    return await conduct(run_order(_order(recipe, only=list(dict.fromkeys(datasets)))))
+    return await conduct(generate_and_publish, _order(recipe, only=list(dict.fromkeys(datasets))))
 
 
 @flow(name="draftset-check", persist_result=False)
@@ -55,7 +54,7 @@ async def check(recipe: str) -> State[Any]:
     Args:
         recipe: The recipe's file, on the machine that does the run.
     """
-    return await conduct(check_servers(_order(recipe)))
+    return await conduct(check_servers, _order(recipe, action="check"))
 
 
 def _order(recipe: str, **asked: Any) -> Order:

@@ -1,1 +1,1 @@
-"""Thin Prefect tasks over the pipeline's steps."""
+"""Prefect's side of a run: its stages as tasks, their states, and its artifacts."""

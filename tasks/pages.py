@@ -3,39 +3,60 @@
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from draftset.gates.account import Account, Example
-from draftset.generation.progress import Progress
+from draftset.commands import Commands
+from draftset.errors import DraftsetError
+from draftset.gates.account import Account, Example, Outcome
+from draftset.pipeline.decision import failure_of
 from draftset.pipeline.state import RunState
+from draftset.pipeline.summary import Summary
 from draftset.release.card import markdown_text
 from draftset.report.charts import reasoning_histogram
 from draftset.servers.checkup import Checkup
+from draftset.wording import counted
 
 _WIDTH = 66  # the UI does not wrap a code block
 
 
-def progress_page(state: RunState) -> tuple[float, str]:
-    """The percentage of conversations done, and a line for each dataset."""
-    lines = [f"{state.phase.capitalize()}."] if state.servers else []
-    lines += [f"**{_text(name)}**: {_how_far(each)}" for name, each in state.progress.items()]
+class Page(NamedTuple):
+    card: str  # the UI shows only its first line without a click
+    data: str | float  # Markdown, or a percentage
+
+
+def summary(summary: Summary) -> Page:
+    rows = [
+        (
+            name,
+            *(f"{count:,}" for count in (each.generated, each.refreshed, each.reused)),
+            f"{each.new_tokens:,}",
+            "" if each.rows is None else f"{each.rows:,}",
+            each.gate or "not reached",
+        )
+        for name, each in summary.datasets.items()
+    ]
+    headings = "Dataset", "Generated", "Refreshed", "Reused", "New tokens", "Rows", "Gate"
+    parts = [_message(str(summary.failure))] if summary.failure else []
+    parts += [_text(line.strip()) for line in (summary.outcome, *summary.details) if line]
+    parts += [_table(headings, rows)] if rows else []
+    if summary.next_steps:
+        parts += ["### What to do next", _message("\n".join(summary.next_steps))]
+    return Page(_text(summary.headline), "\n\n".join(parts))
+
+
+def progress(state: RunState, now: float, timezone: str) -> Page:
+    when = f"{datetime.fromtimestamp(now, ZoneInfo(timezone)):%H:%M:%S %Z on %d %b}"
+    parts = [f"{state.phase.capitalize()}, as of {when}"]
+    parts += [f"**{_text(name)}**: {each.describe()}" for name, each in state.progress.items()]
     done = sum(each.done for each in state.progress.values())
     total = sum(each.total for each in state.progress.values())
-    return round(100 * min(1, done / (total or 1)), 1), "\n\n".join(lines)
+    share = min(1, done / total) if total else bool(state.progress)
+    return Page(" · ".join(parts), round(100.0 * share, 1))
 
 
-def probes_summary(checkups: list[Checkup]) -> str:
-    failed = [p.name for each in checkups for p in each.probes if p.outcome == "failed"]
-    return f"**Failed**: {_text(', '.join(dict.fromkeys(failed)))}." if failed else "Passed."
-
-
-def gates_summary(name: str, account: Account) -> str:
-    if account.failure:
-        return f"**Failed.** {_text(account.failure.splitlines()[0])}"
-    return f"{_text(name)} passed, with {account.rows:,} rows."
-
-
-def probes_page(checkups: list[Checkup]) -> str:
+def probes(checkups: list[Checkup]) -> Page:
     parts = []
     for checkup in checkups:
         rows = [(probe.name, probe.outcome, probe.detail) for probe in checkup.probes]
@@ -43,36 +64,53 @@ def probes_page(checkups: list[Checkup]) -> str:
         parts.append(_table(("Probe", "Outcome", "Detail"), rows))
         if checkup.failure:
             parts.append(_message(checkup.failure))
-    return "\n\n".join(parts)
+    failed = [p.name for each in checkups for p in each.probes if p.outcome == "failed"]
+    card = f"**Failed**: {_text(', '.join(dict.fromkeys(failed)))}." if failed else "Passed."
+    return Page(card, "\n\n".join(parts))
 
 
-def gates_page(name: str, account: Account, way_to_rerun: str) -> str:
+def gates(
+    name: str,
+    account: Account,
+    interruption: DraftsetError | None,
+    commands: Commands,
+    can_rerun: bool,
+) -> Page:
+    failure = failure_of(name, account, interruption, commands)
+    outcome = Outcome.FAILED if failure else account.outcome
     skipped, rejected = sum(account.skipped.values()), sum(account.rejected.values())
+    so_far = "passed" if account.complete else "within it so far"
     rows = [
         (
             gate.reason,
             f"{gate.count:,}",
             f"{gate.share:.1%}",
             f"{gate.limit * 100:g}%",
-            "passed" if gate.passed else "FAILED",
+            so_far if gate.passed else "FAILED",
         )
         for gate in account.gates
     ]
     parts = [
-        f"## {_text(name)}: {'failed' if account.failure else 'passed'}",
-        f"Of {account.read:,} conversations read, {account.kept:,} are kept, {rejected:,} "
+        f"## {_text(name)}: {outcome}",
+        f"Of {counted(account.read, 'conversation')} read: {account.kept:,} kept, {rejected:,} "
         f"rejected, {account.pending:,} pending and {skipped:,} skipped.",
         _table(("Gate", "Rejected replies", "Share", "Limit", "Verdict"), rows),
     ]
-    if account.failure:
-        parts.append(_message(account.failure))
-    if way_to_rerun and way_to_rerun not in account.failure:
-        parts += ["To rerun this dataset, rejects included:", _message(way_to_rerun)]
+    if failure:
+        parts.append(_message(failure))
+    elif can_rerun:
+        parts += ["To rerun this dataset, rejects included:", _message(commands.rerun(name))]
     if account.replies.reasoning_tokens:
         parts += ["### Reasoning lengths", f"![Reasoning lengths]({reasoning_histogram(account)})"]
     if account.examples:
         parts += ["### Sample rejects", *map(_reject, account.examples)]
-    return "\n\n".join(parts)
+    left = counted(account.replies.missing, "conversation")
+    cards = {
+        Outcome.FAILED: f"**Failed.** {_text(failure.partition(chr(10))[0])}",
+        Outcome.UNFINISHED: f"{_text(name)} is unfinished, with {left} to go.",
+        Outcome.PASSED: f"{_text(name)} passed, with {counted(account.rows, 'row')}.",
+    }
+    return Page(cards[outcome], "\n\n".join(parts))
 
 
 def _reject(example: Example) -> str:
@@ -108,15 +146,3 @@ def _message(text: str) -> str:
 def _verbatim(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
-
-
-def _how_far(progress: Progress) -> str:
-    parts = [f"{progress.done:,} of {progress.total:,}"]
-    if progress.rejected:
-        parts.append(f"{progress.rejected:,} rejected")
-    if progress.tripped:
-        parts.append("stopped by the tripwire")
-    elif progress.done < progress.total and progress.seconds_left is not None:
-        parts.append(f"{progress.tokens_per_second:,.0f} tokens/s")
-        parts.append(f"{timedelta(seconds=round(progress.seconds_left))} left")
-    return ", ".join(parts)

@@ -81,7 +81,7 @@ def test_a_worker_that_cannot_see_the_output_is_named(cli_project, cluster):
 
 @pytest.mark.parametrize("form", ["tcp://127.0.0.1:{port}", "carrier-pigeon://127.0.0.1:{port}"])
 def test_a_wrong_address_gets_a_short_message(cli_project, monkeypatch, form):
-    monkeypatch.setattr("draftset.flows.workers._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("draftset.tasks.dask._CONNECT_SECONDS", 0.5)
     address = form.format(port=free_port())
     cli_project.set(dask=address).prompts("chat", 3)
     result = cli_project.run()

@@ -71,7 +71,7 @@ async def test_no_emptied_thought_of_an_earlier_turn_is_supervised(project, serv
 async def test_a_row_is_the_very_ids_that_the_server_saw_and_sampled(project, server, thinking):
     """speculators 346; SpecForge 182 and 296"""
     project.prompts("chat", ["Do it"], sampling={"thinking": thinking})
-    tokenizer = project.job().tokenizer
+    tokenizer = project.model.tokenizer
     letters = [tokenizer.single_id(letter) for letter in "the"]  # not how "the" is encoded
     server.rule("Do it", ids=letters + [tokenizer.single_id("</think>")] * thinking + letters)
     (only,), (request,) = await run(project), asked(server)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from draftset.launch.launcher import launcher_for
+from draftset.recipe.gates import GateSettings
 from tests.rig import SKIP_THINKING, needs
 from tests.rig.processes import answers, free_port
 from tests.rig.project import Project, command, wait_for
@@ -77,7 +77,7 @@ def test_real_files_give_a_release_of_exactly_the_servers_tokens(cli_project, pr
     rejected = sum(sum(a.replies.rejected.values()) for a in release.manifest.datasets.values())
     assert ours <= truth
     assert (truth - ours).total() == rejected
-    tokenizer = cli_project.job().tokenizer
+    tokenizer = cli_project.model.tokenizer
     for row in rows:
         reply = tokenizer.decode(row["input_ids"][-sum(row["loss_mask"]) :])
         assert reply.index("</think>") > 0
@@ -127,12 +127,11 @@ def test_a_launched_server_with_the_wrong_parser_is_refused_and_stopped(cli_proj
             assert "tools passed" in text  # the family's tool-call parser was added
             assert "Stopped the server" in text
             assert not answers(f"http://127.0.0.1:{project.settings['server']['port']}/v1/models")
-            assert project.plans()["tools"].reused_replies == 0
+            assert project.plans()["tools"].reused == 0
     finally:
         for project in projects:
             project.close()
-            job = project.job()
-            launcher_for(job.recipe, job.family, "").down(asked=True)
+            project.open().launch.launcher.down(asked=True)
 
 
 def test_a_dataset_with_no_reasoning_trips_and_a_rerun_publishes(cli_project, proxy):
@@ -182,7 +181,7 @@ def test_every_readable_shared_file_is_accounted_for_in_one_run(cli_project, sgl
     files = [p for p in needs.shared("prompts").iterdir() if p.is_file() and p.suffix != ".md"]
     datasets = {path.name: {"source": str(path), "max_turns": 2} for path in files}
     datasets["mgsm_te.tsv"] |= {"header": False, "columns": {"prompt": 1}}
-    off = dict.fromkeys(cli_project.job().recipe.gates.model_dump(exclude_none=True), "100%")
+    off = dict.fromkeys(GateSettings().model_dump(exclude_none=True), "100%")
     cli_project.set(
         server={"urls": [sglang(version).url for version in VERSIONS]},
         sampling={"max_tokens": 64},

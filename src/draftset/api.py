@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from draftset.access import output_of
 from draftset.errors import InputError
 from draftset.flows.block_settings import with_blocks
 from draftset.flows.prefect_server import prefect_api
-from draftset.job import output_of
 from draftset.pipeline.order import Order, share_given_as
 from draftset.recipe import loading
 from draftset.recipe.recipe import Recipe
@@ -75,11 +75,12 @@ def run(recipe: Recipe, *, only: Sequence[str] = (), refresh: float | str | None
     share = None if refresh is None else share_given_as("refresh", refresh)
     order = Order(loaded=recipe, only=list(as_list(only)), refresh=share)
     with prefect_api() as wait_until_ready:
-        from draftset.flows.conducting import failure_of
+        from draftset.flows.flow_run import outcome_of
         from draftset.flows.regenerate import run_flow
 
         wait_until_ready()
         flow_run: Any = run_flow(order, return_state=True)
-        if failure := failure_of(asyncio.run(flow_run)):
-            raise failure
+        outcome = asyncio.run(outcome_of(asyncio.run(flow_run)))
+        if isinstance(outcome, Exception):
+            raise outcome
         return Release(reader.Release.open(output_of(*with_blocks(recipe))))

@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message says what happened, where, and what to do."""
 
+from enum import StrEnum
+
 
 class DraftsetError(Exception):
     """A probe, a gate or the run failed."""
@@ -21,3 +23,30 @@ class StoppedEarly(DraftsetError):
 
 class TransientError(DraftsetError):
     """Storage or the network failed in a way that may pass. Only these are retried by Prefect."""
+
+
+class Bug(DraftsetError):
+    """Stands for any other exception, which is its `__cause__`."""
+
+
+class StopCause(StrEnum):
+    REQUEST = "Stopped on request."
+    SUSPENSION = "Suspended in Prefect."
+    DEADLINE = "Stopped at the deadline."
+    NO_SERVER = "Stopped, because no server could be used."
+    LOST_LEASE = "Stopped, because another run took over the output."
+    OUTPUT_IN_USE = "Another run is using this output."
+    UNFINISHED = "The store does not have every reply yet."
+
+    @property
+    def needs_attention(self) -> bool:
+        return self in (StopCause.NO_SERVER, StopCause.LOST_LEASE)
+
+
+class Stopped(StoppedEarly):
+    def __init__(self, cause: StopCause, *details: str) -> None:
+        super().__init__(cause, *details)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return "\n  ".join(self.args)

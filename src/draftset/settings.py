@@ -29,7 +29,10 @@ def parse_share(value: Any) -> float:
     except ValueError:
         share = -1
     if not 0 <= share <= 1:
-        raise ValueError(f"{text!r} is not a share: write it like 5% or 0.05, from 0 to 100%")
+        like = (
+            f"{text}% or {share / 100:g}" if 1 < share <= 100 and "%" not in text else "5% or 0.05"
+        )
+        raise ValueError(f"{text!r} is not a share: write it like {like}, from 0 to 100%")
     return share
 
 

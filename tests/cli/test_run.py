@@ -84,12 +84,12 @@ def test_a_run_with_nothing_to_generate_starts_no_server(cli_project):
 def test_a_dry_run_says_what_would_happen_and_writes_nothing(project):
     project.set(server={"python": "/opt/env/bin/python"}).prompts("a", ["x", "y", "x"])
     result = project.run("--dry-run")
-    assert "generate for 2 of 2" in result.out
+    assert "a: of 2 conversations, reuse 0, generate 2." in result.out
     assert "duplicate 1" in result.out
     assert "--reasoning-parser kimi_k2 --tool-call-parser kimi_k2" in result.out
     assert not Path(project.output).exists()
     fill_store(project)
-    assert "reuse 2 stored replies; generate for 0" in project.run("--dry-run").out
+    assert "reuse 2, generate 0." in project.run("--dry-run").out
 
 
 def test_a_pilot_projects_the_run_and_keeps_its_replies(cli_project, server):
@@ -98,7 +98,10 @@ def test_a_pilot_projects_the_run_and_keeps_its_replies(cli_project, server):
     result = cli_project.run("--pilot", 10)
     assert result.status == 0, result.text
     assert "a: 100 calls, 2,400 supervised tokens, 0.0% cut; rejected: none" in result.out
-    assert re.search(r"In all: 104 calls.*\n  Hours: \d", result.out)
+    assert "In all: 104 calls" in result.out
+    assert re.search(
+        r"Still to generate: about 2,160 tokens, in about \d+ s on 8 slots", result.out
+    )
     assert (len(asked(server)), cli_project.releases()) == (14, [])
     assert cli_project.run().status == 0
     assert len(asked(server)) == 104
@@ -130,7 +133,7 @@ def test_prefects_cache_is_used_and_never_vouches_for_a_changed_file(cli_project
     cli_project.prompts("cached", 3)
     for _ in range(3):
         assert cli_project.run().status == 0
-    wait_for(lambda: {"prepare cached", "gate cached"} <= states())
+    wait_for(lambda: "gate cached" in states())
     cli_project.prompts("cached", 5)
     shutil.rmtree(Path(cli_project.output, "store/segments"))
     assert cli_project.run().status == 0

@@ -44,58 +44,60 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def job_of(project, model):
+def load(project, model):
     project.prompts("chat", 1)
-    return lambda name, **sampling: project.set(model={"id": model(name)}, sampling=sampling).job()
+    return lambda name, **sampling: project.set(model={"id": model(name)}, sampling=sampling).model
 
 
-def view_of(job, text, tools=()):
-    tokenizer, call = job.tokenizer, job.samplings["chat"].call([QUESTION], list(tools))
+def view_of(loaded, text, tools=()):
+    tokenizer, call = loaded.tokenizer, loaded.samplings["chat"].call([QUESTION], list(tools))
     prompt_ids = tokenizer.prompt_ids(call)
     if call.thinking and not tokenizer.opens_thought(prompt_ids):
         text = "<think>" + text
-    return tokenizer.view(call, prompt_ids, tokenizer.encode(text + job.family.stop_tokens[0]))
+    return tokenizer.view(call, prompt_ids, tokenizer.encode(text + loaded.family.stop_tokens[0]))
 
 
 @pytest.mark.parametrize("name", SWITCHED + ALWAYS)
-def test_thinking_is_on_by_default_and_the_thought_is_split_from_the_answer(job_of, name):
-    job = job_of(name)
-    assert "</think>" not in job.tokenizer.render(job.samplings["chat"].call([QUESTION], []))
-    assert view_of(job, "\nHm.\n</think>\n\nBecause.") == View("Hm.", "Because.")
+def test_thinking_is_on_by_default_and_the_thought_is_split_from_the_answer(load, name):
+    loaded = load(name)
+    assert "</think>" not in loaded.tokenizer.render(loaded.samplings["chat"].call([QUESTION], []))
+    assert view_of(loaded, "\nHm.\n</think>\n\nBecause.") == View("Hm.", "Because.")
 
 
 @pytest.mark.parametrize("name", SWITCHED)
-def test_thinking_off_closes_the_thought_in_the_prompt(job_of, name):
-    job = job_of(name, thinking=False)
-    prompt = job.tokenizer.render(job.samplings["chat"].call([QUESTION], []))
+def test_thinking_off_closes_the_thought_in_the_prompt(load, name):
+    loaded = load(name, thinking=False)
+    prompt = loaded.tokenizer.render(loaded.samplings["chat"].call([QUESTION], []))
     assert prompt.rstrip().endswith("</think>")
-    assert view_of(job, "Because.") == View("", "Because.")
+    assert view_of(loaded, "Because.") == View("", "Because.")
 
 
 @pytest.mark.parametrize("name", [*ALWAYS, "gptoss", "glm5_3"])
-def test_thinking_off_is_refused_where_the_model_would_think_anyway(job_of, name):
+def test_thinking_off_is_refused_where_the_model_would_think_anyway(load, name):
     with pytest.raises(InputError, match="`thinking: false`"):
-        job_of(name, thinking=False)
+        load(name, thinking=False)
 
 
-def test_an_unknown_reasoning_model_is_refused_until_the_recipe_names_a_family(job_of, project):
+def test_an_unknown_reasoning_model_is_refused_until_the_recipe_names_a_family(load, project):
     with pytest.raises(InputError, match=r"seems to reason(?s:.*)`model\.family`"):
-        job_of("nemotron_3_nano")
-    job = project.set(model={"family": "qwen3_5"}).job()
-    assert view_of(job, "Hm.</think>Because.") == View("Hm.", "Because.")
+        load("nemotron_3_nano")
+    loaded = project.set(model={"family": "qwen3_5"}).model
+    assert view_of(loaded, "Hm.</think>Because.") == View("Hm.", "Because.")
 
 
-def test_the_family_that_the_manual_defines_reads_its_model(job_of, project):
+def test_the_family_that_the_manual_defines_reads_its_model(load, project):
     example = (ROOT / "docs" / "models.md").read_text().split("```yaml\n")[1].partition("```")[0]
     project.set(model={"family": yaml.safe_load(example)["model"]["family"]})
     text = "Hm.</think>" + WRITERS["qwen3_5"](CALLS["parallel"])
-    view = view_of(job_of("nemotron_3_nano"), text, TOOLS)
+    view = view_of(load("nemotron_3_nano"), text, TOOLS)
     assert (view.reasoning, calls_in(view)) == ("Hm.", CALLS["parallel"])
 
 
-def test_reasoning_effort_reaches_the_prompt_of_gpt_oss(job_of):
-    job = job_of("gptoss", template_options={"reasoning_effort": "high"})
-    assert "Reasoning: high" in job.tokenizer.render(job.samplings["chat"].call([QUESTION], []))
+def test_reasoning_effort_reaches_the_prompt_of_gpt_oss(load):
+    loaded = load("gptoss", template_options={"reasoning_effort": "high"})
+    assert "Reasoning: high" in loaded.tokenizer.render(
+        loaded.samplings["chat"].call([QUESTION], [])
+    )
 
 
 def answer_with(calls):
@@ -108,42 +110,42 @@ def answer_with(calls):
 
 
 @pytest.mark.parametrize("name", WITH_TOOLS)
-def test_calls_parse_back_from_what_the_template_itself_writes(job_of, name):
+def test_calls_parse_back_from_what_the_template_itself_writes(load, name):
     from draftset.families.parsing import parse_reply
 
-    job = job_of(name)
+    loaded = load(name)
     calls = CALLS["parallel"][::2] + CALLS["no arguments"]
-    call = job.samplings["chat"].call([QUESTION, *answer_with(calls)], TOOLS)
-    answer = job.tokenizer.render(call).partition(QUESTION["content"])[2]
-    assert calls_in(parse_reply(job.family, answer, TOOLS, mid_thought=False)) == calls
+    call = loaded.samplings["chat"].call([QUESTION, *answer_with(calls)], TOOLS)
+    answer = loaded.tokenizer.render(call).partition(QUESTION["content"])[2]
+    assert calls_in(parse_reply(loaded.family, answer, TOOLS, mid_thought=False)) == calls
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_thinking_2507", "qwen3_5_think", "glm4_7"])
-def test_a_tool_loop_on_a_real_template_is_one_row_supervised_on_the_replies(job_of, project, name):
+def test_a_tool_loop_on_a_real_template_is_one_row_supervised_on_the_replies(load, project, name):
     calls = [("get_weather", {"city": "Oslo"}), ("ping", {})]
     row = {"messages": [QUESTION, *answer_with(calls)], "tools": TOOLS}
     project.prompts("chat", [row])
-    job = job_of(name)
-    family = job.family
+    loaded = load(name)
+    family = loaded.family
     opening = "<think>\n" if name == "qwen3" else ""
     texts = [WRITERS[family.name](calls), "Sunny."]
     texts = [f"{opening}Hm {n}.{family.after_thought}{text}" for n, text in enumerate(texts)]
     stops = ["<|observation|>", "<|user|>"] if name == "glm4_7" else ["<|im_end|>"] * 2
 
     def say(conversation, turn):
-        job.tokenizer.stop_ids = [job.tokenizer.single_id(stops[turn])]
+        loaded.tokenizer.stop_ids = [loaded.tokenizer.single_id(stops[turn])]
         return texts[turn]
 
-    fill_store(project, say, job=job)
+    fill_store(project, say, tokenizer=loaded.tokenizer)
     project.publish()
     (row,) = project.rows()
     supervised = [i for i, on in zip(row["input_ids"], row["loss_mask"], strict=True) if on]
-    assert job.tokenizer.decode(supervised) == texts[0] + stops[0] + texts[1] + stops[1]
+    assert loaded.tokenizer.decode(supervised) == texts[0] + stops[0] + texts[1] + stops[1]
 
 
 @pytest.mark.parametrize("name", ["deepseekv3", "deepseekv3_v5", "smollm2"])
-def test_tools_on_a_template_that_leaves_them_out_are_refused(job_of, project, name):
-    job_of(name)
+def test_tools_on_a_template_that_leaves_them_out_are_refused(load, project, name):
+    load(name)
     assert project.plans()["chat"].to_generate == 1
     project.prompts("agent", [{"messages": [QUESTION], "tools": [tool("ping")]}])
     with pytest.raises(InputError, match=r"agent declares tools(?s:.*)--chat-template"):
@@ -151,7 +153,7 @@ def test_tools_on_a_template_that_leaves_them_out_are_refused(job_of, project, n
 
 
 async def test_a_server_whose_own_template_leaves_the_tools_out_fails_its_probe(project, scripted):
-    from draftset.pipeline.bring_up import expected_of
+    from draftset.servers.checkup import Expected
     from draftset.servers.connection import Connection
     from draftset.servers.info import ServerInfo
     from draftset.servers.parser_probes import probe_tools
@@ -162,23 +164,23 @@ async def test_a_server_whose_own_template_leaves_the_tools_out_fails_its_probe(
             return await super().chat(structs.replace(call, tools=[]))
 
     project.prompts("agent", 1)
-    expected = expected_of(project.job(), ["agent"], needs_tools=True)
+    expected = Expected.of(project.open().recipe, project.model, ["agent"], needs_tools=True)
     async with Connection(scripted().url) as connection:
         probe = await probe_tools(WithoutTools(connection, "model", ""), expected, ServerInfo())
     assert (probe.outcome, "--chat-template" in probe.fix) == ("failed", True)
 
 
-def test_a_run_says_when_the_family_cannot_read_the_calls_that_tools_invite(job_of, project):
-    from draftset.pipeline.planning import describe
-
+def test_a_run_says_when_the_family_cannot_read_the_calls_that_tools_invite(load, project):
     project.prompts("agent", [{"messages": [QUESTION], "tools": [tool("ping")]}])
-    job = job_of("llama3_1")
-    said = "\n".join(describe(job, project.selections(job), project.plans()))
+    load("llama3_1")
+    said = project.run("--dry-run").out
     assert said.count("the plain family knows no tool calls") == 1
 
 
-def test_a_history_that_the_server_could_not_render_is_not_rendered_here_either(job_of):
+def test_a_history_that_the_server_could_not_render_is_not_rendered_here_either(load):
     """DeepSeek's own template wants arguments as text, and servers give it objects."""
-    job = job_of("deepseekv3_v5")
+    loaded = load("deepseekv3_v5")
     with pytest.raises(TemplateError):
-        job.tokenizer.render(job.samplings["chat"].call([QUESTION, *answer_with(CALLS["one"])], []))
+        loaded.tokenizer.render(
+            loaded.samplings["chat"].call([QUESTION, *answer_with(CALLS["one"])], [])
+        )

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.flows.watching import replies_so_far, store_of, stored_replies
+from tests.flows.watching import replies_so_far, stored_replies
 from tests.rig.project import wait_for
 
 pytestmark = pytest.mark.slow
@@ -18,9 +18,9 @@ pytestmark = pytest.mark.slow
 def assert_stopped_with_nothing_lost(project, launched, state, seen):
     assert state["type"] == "CANCELLED"
     assert not launched.is_up
-    assert list(store_of(project).journal.unsealed()) == []
+    assert list(project.store.journal.unsealed()) == []
     assert 0 < seen <= stored_replies(project) < 2000
-    assert store_of(project).lease().holder() is None
+    assert project.store.lease().holder() is None
 
 
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "the UI"])

@@ -3,7 +3,6 @@ from contextlib import closing
 
 import pytest
 
-from draftset.launch.launcher import launcher_for
 from tests.rig.processes import answers
 from tests.rig.project import wait_for
 
@@ -31,8 +30,7 @@ def test_a_check_starts_no_server_and_leaves_a_live_tunnel_alone(gpu_box, cli_pr
     cli_project.set(server={"ssh": gpu_box.host})
     assert "nothing to check" in check(cli_project).message and not launched.is_up
 
-    job = cli_project.job()
-    with closing(launcher_for(job.recipe, job.family, "")) as launcher:
+    with closing(cli_project.open(action="check").launch.launcher) as launcher:
         health = f"{launcher.up()}/health"
         wait_for(lambda: answers(health))
         assert "passed the probes" in check(cli_project).message

@@ -13,7 +13,7 @@ import pytest
 from draftset.families.table import family_named
 from draftset.launch.launcher import launcher_for
 from draftset.recipe.loading import load_recipe
-from tests.flows.watching import replies_so_far, store_of, stored_replies
+from tests.flows.watching import replies_so_far, stored_replies
 from tests.rig.processes import free_port
 from tests.rig.project import command, wait_for
 from tests.rig.relay import Relay
@@ -66,7 +66,7 @@ def thrice_a_minute_for_now():
 def test_served_runs_fire_outlast_an_outage_and_are_tidied_up_after(
     cli_project, launched, link, api, webhook
 ):
-    project, store = cli_project, store_of(cli_project)
+    project, store = cli_project, cli_project.store
     project.prompts("chat", 5000)
     project.set(schedule={"cron": thrice_a_minute_for_now(), "timezone": ZONE, "check_cron": ""})
     serving = serve(project)
@@ -115,7 +115,7 @@ def test_after_a_reboot_the_dead_run_is_closed_and_its_server_stopped(
     launcher_for(load_recipe(path), family_named("kimi_k2"), "").up()
     wait_for(lambda: launched.is_up)
 
-    with store_of(cli_project).lease():  # it is alive after all
+    with cli_project.store.lease():  # it is alive after all
         deploy(path)
     assert launched.is_up and api.get(f"flow_runs/{run}")["state_type"] == "RUNNING"
     deploy(path)

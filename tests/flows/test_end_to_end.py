@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.flows.watching import store_of
 from tests.rig import TINY_KIMI, needs
 from tests.rig.processes import free_port
 from tests.rig.project import command, wait_for
@@ -73,4 +72,4 @@ def test_a_run_goes_over_ssh_to_sglang_into_s3_and_shows_no_secret(
     for name, value in s3_service.env.items():
         monkeypatch.setenv(name, value)
     cli_project.set(output={"path": output})
-    assert len(cli_project.rows()) == 8 and store_of(cli_project).lease().holder() is None
+    assert len(cli_project.rows()) == 8 and cli_project.store.lease().holder() is None

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from draftset.errors import TransientError
-from tests.flows.watching import replies_so_far, store_of, stored_replies
+from tests.flows.watching import replies_so_far, stored_replies
 from tests.rig import needs
 from tests.rig.project import command, wait_for
 
@@ -33,12 +33,12 @@ def test_another_machine_resumes_from_s3_alone(on_s3, cli_project, scripted, mon
     process = on_s3.spawn("run", on_s3.recipe, stdout=subprocess.DEVNULL)
     wait_for(lambda: replies_so_far(on_s3))
     assert on_s3.run().status == 3  # the lease
-    wait_for(store_of(on_s3).segments.sizes)
+    wait_for(on_s3.store.segments.sizes)
     process.kill()
     process.wait()
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "second machine"))
-    sealed = {record.key for record in store_of(on_s3).newest_first()}
+    sealed = {record.key for record in on_s3.store.newest_first()}
     assert 0 < len(sealed) < 400
     server.set(ms_per_token=0)
     wait_for(lambda: not server.stats()["in_flight"])
@@ -77,7 +77,7 @@ def test_a_killed_runs_journal_is_sent_to_s3_by_the_crash_hook(on_s3, s3, script
     with monkeypatch.context() as killed:
         killed.setattr(Journal, "seal", lambda journal: None)
         asyncio.run(on_s3.generate())
-    assert store_of(on_s3).segments.sizes() == {}
+    assert on_s3.store.segments.sizes() == {}
     run = FlowRun.model_construct(parameters={"order": {"recipe": str(on_s3.recipe)}})
     asyncio.run(tidy_up(None, run, Cancelling()))
     monkeypatch.setenv("XDG_STATE_HOME", str(on_s3.folder / "second machine"))

@@ -13,8 +13,6 @@ from pathlib import Path
 import httpx
 
 from draftset.pipeline.state import read_state
-from draftset.storage import Folder
-from draftset.store.store import Store
 from tests.launch.conftest import lives
 from tests.rig import ROOT
 from tests.rig.project import wait_for
@@ -137,17 +135,13 @@ class Launched:
                 os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
 
 
-def store_of(project):
-    return Store(Folder(project.output))
-
-
 def replies_so_far(project):
     """Of the live run."""
-    store = store_of(project)
+    store = project.store
     holder, state = store.lease().holder(), read_state(store)
     is_live = holder and state and state.token == holder.token
     return sum(each.replies for each in state.progress.values()) if is_live else 0
 
 
 def stored_replies(project):
-    return sum(1 for _ in store_of(project).newest_first())
+    return sum(1 for _ in project.store.newest_first())

@@ -18,7 +18,7 @@ async def limit_reaches(project, is_right):
         while True:
             await asyncio.sleep(0.05)
             assert not run.done(), "the prompts ran out first"
-            servers = project.live_run.snapshot().servers
+            servers = project.live_run.state.servers
             if servers and servers[0].in_flight and is_right(servers[0].limit):
                 return
     finally:

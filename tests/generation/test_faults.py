@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 
-from draftset.errors import DraftsetError, StoppedEarly
-from draftset.generation import remote, retries
+from draftset.clock import Clock
+from draftset.errors import DraftsetError, StopCause
 from draftset.launch.process import ProcessLauncher
 from tests.launch.conftest import make_environment
 from tests.rig import ROOT
@@ -33,8 +34,8 @@ os.execv({python!r}, [{python!r}, "-m", "tests.rig.scripted", *flags])
 
 
 @pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "_LONGEST_PAUSE", 0.2)
+def short_pauses(project):
+    project.clock = Clock(longest_retry_pause=0.2)
 
 
 @pytest.fixture
@@ -62,11 +63,11 @@ async def under_way(project):
 
 
 def absence(project, server=0):
-    return project.live_run.snapshot().servers[server].absence
+    return project.live_run.state.servers[server].absence
 
 
 def control(project, command, **arguments):
-    url = f"{project.live_run.snapshot().servers[0].name}/control/{command}"
+    url = f"{project.live_run.state.servers[0].name}/control/{command}"
     LOOPBACK.open(url, json.dumps(arguments).encode()).close()
 
 
@@ -76,7 +77,7 @@ def asked(server, words="question"):
 
 def assert_all_kept_at_first_attempt(project, count):
     assert project.accounts()["chat"].kept == count
-    assert len(list(project.job().store.newest_first())) == count
+    assert len(list(project.store.newest_first())) == count
 
 
 async def test_a_dead_server_is_dropped_and_the_other_finishes(project, scripted):
@@ -118,7 +119,7 @@ async def test_with_every_server_away_the_run_waits_then_stops_and_spends_no_att
     else:
         server.rule("", status=500 if "fails" in trouble else 503)
     error = (await run)["chat"]
-    assert type(error) is StoppedEarly
+    assert error.cause is StopCause.NO_SERVER
     assert "server.outage_timeout" in str(error)
     assert server.url in str(error)
     server.clear_rules()
@@ -151,10 +152,8 @@ async def test_a_hung_request_is_aborted_on_the_server_and_sent_again(project, s
     assert_all_kept_at_first_attempt(project, 2)
 
 
-async def test_requests_on_a_frozen_server_move_to_another(project, scripted, monkeypatch):
-    monkeypatch.setattr(remote, "_QUIET_SECONDS", 0.5)
-    monkeypatch.setattr("draftset.servers.health._ANSWER_SECONDS", 1)
-    monkeypatch.setattr("draftset.servers.info._LOAD_SECONDS", 0.2)
+async def test_requests_on_a_frozen_server_move_to_another(project, scripted):
+    project.clock = replace(project.clock, quiet=0.5, health_answer=1, load_answer=0.2)
     frozen, healthy = scripted(ms_per_token=4), scripted(ms_per_token=4)
     project.set(server={"urls": [frozen.url, healthy.url]}).prompts("chat", 100)
     run = await under_way(project)
@@ -218,7 +217,7 @@ async def test_a_launched_server_that_hangs_is_restarted_once_that_is_allowed(
             raise DraftsetError("Restart it yourself.")  # as for a unit that we did not start
         return restart(launcher)
 
-    monkeypatch.setattr(remote, "_HUNG_SECONDS", 0.5)
+    launching.clock = replace(launching.clock, hung=0.5)
     monkeypatch.setattr(ProcessLauncher, "restart", restart_if_allowed)
     run = await under_way(launching)
     control(launching, "set", healthy=False)

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from draftset.errors import DraftsetError, StoppedEarly
-from draftset.generation.throttle import set_throttle
+from draftset.generation.ceiling import set_throttle
 from tests.rig import TINY_KIMI
 from tests.rig.scripted import PROBE_QUESTION
 
@@ -100,8 +100,8 @@ async def test_a_pause_lets_requests_finish_and_going_on_probes_again(project, s
     server.set(ms_per_token=8)
     run = asyncio.create_task(project.generate())
     await until(lambda: asked(server))
-    set_throttle(project.job().store, 0)
-    await until(lambda: project.live_run.snapshot().phase == "paused")
+    set_throttle(project.store, 0)
+    await until(lambda: project.live_run.state.phase == "paused")
     await until(lambda: not server.stats()["in_flight"])
     before = server.requests()
     assert {each["outcome"] for each in before if " question " in each["user"]} == {"stop"}
@@ -109,7 +109,7 @@ async def test_a_pause_lets_requests_finish_and_going_on_probes_again(project, s
     assert len(server.requests()) == len(before)
     server.forget()
     server.set(ms_per_token=1)
-    set_throttle(project.job().store, 3)
+    set_throttle(project.store, 3)
     assert await run == {}
     assert server.requests()[0]["user"] == PROBE_QUESTION
     assert server.stats()["peak_in_flight"] == 3

@@ -48,4 +48,4 @@ async def run(project):
 
 
 def text_of(project, ids):
-    return project.job().tokenizer.decode(ids)
+    return project.model.tokenizer.decode(ids)

@@ -3,7 +3,7 @@
 import pytest
 
 from draftset.errors import DraftsetError
-from draftset.pipeline.planning import describe, remember_settings
+from draftset.pipeline.plan_text import remember_settings
 from tests.rig.releases import fill_store, some_reply
 
 PROMPTS = [f"question {n}" for n in range(10)]
@@ -14,6 +14,10 @@ def filled(project):
     project.prompts("a", PROMPTS)
     fill_store(project)
     return project
+
+
+def remember(project, model):
+    remember_settings(project.store, [*project.ledgers().values()], project.open().recipe, model)
 
 
 def to_generate(project, **options):
@@ -56,19 +60,18 @@ def test_renaming_a_dataset_and_reordering_its_file_regenerate_nothing(filled):
     ],
 )
 def test_a_run_says_which_setting_makes_it_generate(filled, change, said):
-    remember_settings(filled.job(), ["a"])
-    job = filled.set(**change).job()
-    text = "\n".join(describe(job, filled.selections(job), filled.plans()))
-    assert "generate for 10 of" in text
+    remember(filled, filled.model)
+    text = filled.set(**change).run("--dry-run").out
+    assert "generate 10" in text
     assert said in text
 
 
 def test_a_changed_template_is_reported_and_regenerates_nothing(filled):
-    job = filled.job()
-    remember_settings(job, ["a"])
-    job.tokenizer.template_digest = "another"
-    text = "\n".join(describe(job, filled.selections(job), filled.plans()))
-    assert "generate for 0 of" in text
+    model = filled.model
+    model.tokenizer.template_digest = "another"
+    remember(filled, model)
+    text = filled.run("--dry-run").out
+    assert "generate 0" in text
     assert "chat template has changed" in text
 
 
@@ -89,7 +92,7 @@ def test_raising_a_limit_keeps_what_was_taken(project):
 def test_only_a_cut_reply_is_missing_again_when_max_tokens_rises(project):
     project.prompts("a", PROMPTS)
     cut = "Let me think step", "length"
-    limit = len(project.job().tokenizer.encode(cut[0]))
+    limit = len(project.model.tokenizer.encode(cut[0]))
     project.set(sampling={"max_tokens": limit})
     fill_store(project, lambda c, turn: cut if question(c) < "question 3" else some_reply(c, turn))
     assert to_generate(project) == 0

@@ -25,21 +25,14 @@ def save(project, lines, name="old", tail=""):
 
 
 def imported(project, file, name=None):
-    """The job that `draftset import` gates and publishes, without Prefect."""
-    from draftset.job import Job
-    from draftset.pipeline.importing import import_recipe, import_replies
-
-    name, plain = name or file.parent.name, project.job()
-    job = Job(import_recipe(plain.recipe, plain.store, name, file), imported=True)
-    job.store.create()
-    import_replies(job, name)
-    return job
+    """The release that `draftset import` makes."""
+    return project.publish(action="import", files={name or file.parent.name: str(file)})
 
 
 def outcomes(project, lines):
     """The supervised text of each line that is published, and the reasons for the others."""
     project.set(gates=dict.fromkeys(["empty_reasoning", "leaked_marker", "error"], "100%"))
-    release = project.publish(job=imported(project, save(project, lines)))
+    release = imported(project, save(project, lines))
     texts = {int(r["sample_id"]): text_of(project, *supervised(r)) for r in project.rows()}
     return texts, release.manifest.datasets["old"].rejected
 
@@ -62,7 +55,7 @@ def test_2900_damaged_rows_are_restored_with_no_request(cli_project, scripted):
     assert server.requests() == []
     account = project.release().manifest.datasets["B1_glaive"]
     assert (account.read, account.kept, account.skipped) == (2901, 2900, {"malformed": 1})
-    decode, rows = project.job().tokenizer.decode, project.rows()
+    decode, rows = project.model.tokenizer.decode, project.rows()
     restored = {int(row["sample_id"]): decode(*supervised(row)) for row in rows}
     assert restored == {number: text + "<|im_end|>" for number, text in enumerate(texts)}
     assert not any(row["exact"] for row in rows)
@@ -93,7 +86,7 @@ def test_a_thought_is_spaced_as_its_family_writes_it(project, template, opener):
 
 
 def cut_line(project, number, text, lost_tokens=0):
-    sampled = len(project.job().tokenizer.encode(text)) + lost_tokens
+    sampled = len(project.model.tokenizer.encode(text)) + lost_tokens
     return line(number, text, finish_reason="length", usage={"completion_tokens": sampled})
 
 
@@ -102,7 +95,7 @@ def test_a_reply_cut_mid_thought_is_kept_as_a_thought_with_no_stop_token(project
     lines.append(line(3, None, reasoning="so far", finish_reason="length"))
     texts, rejected = outcomes(project, lines)
     assert ([texts[1], texts[2], texts[3]], rejected) == (["so far", "r</think>so f", "so far"], {})
-    stored = {record.sample_id: record for record in project.job().store.newest_first()}
+    stored = {record.sample_id: record for record in project.store.newest_first()}
     assert (stored["1"].reasoning, stored["1"].content) == ("so far", "")
 
 
@@ -148,9 +141,9 @@ def test_the_prompt_is_the_one_that_the_old_script_sent(project):
 
 
 def test_a_failed_gate_blames_the_file_and_says_how_to_publish_the_rest(project):
-    job = imported(project, save(project, [line(0), *(line(n, "a") for n in range(1, 9))]))
+    file = save(project, [line(0), *(line(n, "a") for n in range(1, 9))])
     with pytest.raises(DraftsetError, match=r"The file is at fault.*gates\.empty_reasoning"):
-        project.publish(job=job)
+        imported(project, file)
 
 
 def test_a_file_of_prompts_is_refused(project):
@@ -162,16 +155,16 @@ def test_importing_again_stores_and_publishes_nothing(project):
     file = save(
         project, [line(0), line(1), line(2, "r</think>again", messages=line(0)["messages"])]
     )
-    first = project.publish(job=imported(project, file))
-    stored = project.job().store.digest()
-    project.publish(job=imported(project, file))
-    assert (project.job().store.digest(), len(project.releases())) == (stored, 1)
+    first = imported(project, file)
+    stored = project.store.digest()
+    imported(project, file)
+    assert (project.store.digest(), len(project.releases())) == (stored, 1)
     assert first.manifest.datasets["old"].skipped == {"duplicate": 1}
 
 
 def test_files_add_up_to_one_release_and_none_leaves_it_unannounced(project, caplog):
     def kept_after(*arguments):
-        datasets = project.publish(job=imported(project, *arguments)).manifest.datasets
+        datasets = imported(project, *arguments).manifest.datasets
         return {name: account.kept for name, account in datasets.items()}
 
     a, b, c = (

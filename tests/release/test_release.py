@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import json
 import shutil
@@ -6,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
-from draftset.pipeline.deciding import decide
+from draftset.flows.publish import publish
+from draftset.pipeline.conductor import Conductor
+from draftset.pipeline.publisher import tokenize
 from draftset.release import layout, scatter
 from tests.rig.releases import fill_store, some_reply
 
@@ -88,7 +91,7 @@ def test_validation_goes_by_the_first_question_and_is_stable_as_data_grows(proje
         return [{"turns": [f"q{n}", f"and {m}"]} for n in range(count) for m in range(2)]
 
     def questions(split):
-        decode = project.job().tokenizer.decode
+        decode = project.model.tokenizer.decode
         return {decode(row["input_ids"]).split("<|im_end|>")[0] for row in rows_in(release, split)}
 
     project.set(output={"validation": "30%"}).prompts("a", turns(30))
@@ -199,9 +202,17 @@ def test_a_release_of_a_newer_format_is_refused(filled):
 def test_replies_sealed_after_gating_stay_out_of_the_release(project):
     project.prompts("a", [f"{'ab'[n % 2]}{n}" for n in range(10)])
     fill_store(project, b_says(None))
-    job = project.job().frozen()
-    fill_store(project)
-    assert project.publish(partial=True, job=job).manifest.datasets["a"].pending == 5
+
+    class BesideALiveRun(Conductor):
+        async def _box(self, stage, calls):
+            if stage is tokenize:
+                await asyncio.to_thread(fill_store, project)
+            return await super()._box(stage, calls)
+
+    run = project.open(action="publish", partial=True)
+    assert asyncio.run(run.perform(publish, BesideALiveRun(run.brake))).failure is None
+    assert project.plans()["a"].reused == 10
+    assert project.release().manifest.datasets["a"].pending == 5
     assert len(project.rows()) == 5
 
 
@@ -223,8 +234,3 @@ def test_a_damaged_pointer_is_named_and_then_mended(filled):
     with pytest.raises(InputError, match=r"latest\.json is damaged"):
         filled.release()
     assert filled.publish().manifest.rows
-
-
-def test_a_run_that_stopped_before_its_refresh_was_done_says_so(filled):
-    stop = StoppedEarly("The deadline has come.")
-    assert decide(filled.job(), filled.accounts(), {"a": stop}, partial=False).stops == [str(stop)]

@@ -6,9 +6,10 @@ import os
 import signal
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from draftset.generation import dispatcher, retries
+from draftset.clock import Clock
 from draftset.storage import Folder
 from draftset.store import journal
 
@@ -25,7 +26,7 @@ POINTS = {
 }
 
 _SLOW_IMPORTS = [
-    "draftset.cli.starting",
+    "draftset.cli.flow_runner",
     "draftset.flows.regenerate",
     "matplotlib.figure",
     "transformers.models.auto.tokenization_auto",
@@ -54,11 +55,12 @@ def _run(recipe, api_url, point, count):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from draftset.cli.app import main
+    from draftset.flows import flow_run
 
     log = os.open(recipe.with_name("log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    dispatcher._LOCAL_SEAL_SECONDS, retries._LONGEST_PAUSE = 0.5, 0.1
+    flow_run.Run = partial(flow_run.Run, clock=Clock(seal_in_folder=0.5, longest_retry_pause=0.1))
     _doom(point, count)
     sys.argv[1:] = ["run", str(recipe)]
     with temporary_settings({PREFECT_API_URL: api_url}):

@@ -37,7 +37,7 @@ class Nights:
         numbers = range(self.size)
         self.project.prompts("one", [{"id": n, "prompt": f"one {n}"} for n in numbers])
         self.project.prompts("two", [{"id": n, "turns": [f"a {n}", f"b {n}"]} for n in numbers])
-        records = self.project.job().store.newest_first()
+        records = self.project.store.newest_first()
         stored = {json.loads(r.call)["messages"][-1]["content"] for r in records if r.output_ids}
         self.server.forget()
         process = doomed.start(self.project.recipe, self.api_url, *doom)

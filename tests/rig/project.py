@@ -2,7 +2,7 @@
 
     project.prompts("maths", 40)                       # writes maths.jsonl, and adds the dataset
     project.set(server={"urls": [server.url]})         # merges into recipe.yaml
-    await project.generate(); project.publish()        # the core alone: no Prefect, a few ms
+    await project.generate(); project.publish()        # the flows with no Prefect server
     result = project.run("--only", "maths")            # the command, in this process
     process = project.spawn("run", project.recipe)     # the command, in a process to signal
 
@@ -17,12 +17,18 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import yaml
 
+from draftset.access import Secrets
+from draftset.clock import REAL_TIME
+from draftset.errors import DraftsetError, StopCause, Stopped
+from draftset.pipeline.conductor import Conductor
+from draftset.storage import Folder
 from tests.rig import TINY_KIMI
 
 
@@ -39,7 +45,6 @@ class Result:
 
 def command(*words) -> Result:
     from draftset.cli.app import app
-    from draftset.errors import DraftsetError
 
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
@@ -61,6 +66,35 @@ def wait_for(condition, seconds=90):
     return value
 
 
+class Until(Conductor):
+    """Stops a flow where it comes to a stage, so that a test pays only for the boxes before it."""
+
+    def __init__(self, brake, stage):
+        super().__init__(brake)
+        self._stage = stage
+        self.stop = Stopped(StopCause.REQUEST)
+
+    async def _box(self, stage, calls):
+        if stage.__name__ == self._stage:
+            self._brake.pull(self.stop)
+        return await super()._box(stage, calls)
+
+
+async def perform(run, flow, until=""):
+    """Raises whatever else ends it."""
+    tasks = Until(run.brake, until)
+    failure = (await run.perform(flow, tasks)).failure
+    if failure not in (None, tasks.stop):
+        raise failure
+    return run
+
+
+def block_on(coroutine):
+    """Also from an async test."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
 class Project:
     def __init__(self, folder: Path, env=None):
         folder.mkdir(parents=True, exist_ok=True)
@@ -68,6 +102,7 @@ class Project:
         self.recipe = folder / "recipe.yaml"
         self.env = dict(env or {})
         self.settings = {}
+        self.clock = REAL_TIME
         self._processes = []
         self.set(model={"id": str(TINY_KIMI)}, output={"path": str(folder / "out")})
         self.set(sampling={"max_tokens": 200})
@@ -106,89 +141,68 @@ class Project:
             with process:  # closes its pipes and waits
                 process.kill()
 
-    def job(self, **options):
-        from draftset.job import Job
-        from draftset.recipe.loading import load_recipe
-
-        return Job(load_recipe(self.recipe), **options)
-
-    def selections(self, job):
-        from draftset.prompts.prepare import prepare
-        from draftset.prompts.selection import select
-
-        recipe, tokens = job.recipe, job.control_tokens
-        prepared = {name: prepare(recipe, name, tokens, job.output) for name in recipe.datasets}
-        return select(recipe, prepared, tokens, job.output)
-
-    def plans(self, *, only=(), refresh=0.0, job=None):
-        from draftset.pipeline.planning import plan_dataset
-
-        job = job or self.job()
-        return {
-            name: plan_dataset(job, selection, refresh=refresh, is_rerun=bool(only))
-            for name, selection in self.selections(job).items()
-            if not only or name in only
-        }
-
-    async def generate(self, *, only=(), refresh=0.0) -> dict:
-        """Makes the missing calls. Returns the errors that ended a dataset early, by its name."""
-        from draftset.errors import DraftsetError
-        from draftset.pipeline import bring_up
-        from draftset.pipeline.resplitting import resplit_rejects
+    def open(self, **order):
+        """A run that has not begun. `order` has the fields of an Order."""
+        from draftset.pipeline.order import Order
         from draftset.pipeline.run import Run
 
-        job = self.job()
-        with Run(job) as run:
-            self.live_run = run
-            selections = self.selections(job)
-            for name in only:
-                resplit_rejects(job, selections[name])
-            plans = self.plans(only=only, refresh=refresh, job=job)
-            if not any(plan.to_generate for plan in plans.values()):
-                return {}
-            needs_tools = any(selection.has_tools for selection in selections.values())
-            expected = bring_up.expected_of(job, list(plans), needs_tools=needs_tools)
-            addresses = await bring_up.await_health(run, await bring_up.start_server(run))
-            checkups = await bring_up.probe_servers(job, addresses.urls, expected)
-            bring_up.require_proven(checkups, expected)
-            async with bring_up.dispatching(
-                run, addresses, checkups, expected, plans
-            ) as dispatcher:
-                calls = (dispatcher.generate(selections[name], plans[name]) for name in plans)
-                outcomes = await asyncio.gather(*calls, return_exceptions=True)
-            run.stop_server()
-            job.store.journal.seal()
-        errors = {name: error for name, error in zip(plans, outcomes, strict=True) if error}
-        for error in errors.values():
-            if not isinstance(error, DraftsetError):
-                raise error
-        return errors
+        order = Order(recipe=str(self.recipe), **order)
+        return Run(order, order.load(), Secrets(), clock=self.clock)
 
-    def accounts(self, job=None):
-        from draftset.pipeline.gating import gate
+    @property
+    def store(self):
+        from draftset.store.store import Store
 
-        job = job or self.job()
-        return {name: gate(job, selection) for name, selection in self.selections(job).items()}
+        output = self.settings["output"]
+        options = {key: output[key] for key in output.keys() & {"endpoint_url"}}
+        return Store(Folder(self.output, options))
 
-    def publish(self, *, partial=False, job=None):
-        from draftset.pipeline import publishing
-        from draftset.pipeline.deciding import decide
+    @property
+    def model(self):
+        return self.open(action="check").model
 
-        job = job or self.job()
-        decision = decide(job, self.accounts(job), {}, partial=partial)
-        selections = self.selections(job)
-        scattered = [publishing.tokenize(job, selections[n], decision) for n in decision.datasets]
-        publishing.publish(job, decision, scattered, [])
+    def plans(self, **order):
+        from draftset.pipeline.dry_run import dry_run
+
+        run = self.open(**order)
+        block_on(dry_run(run, Conductor(run.brake)))
+        return run.results.plans
+
+    async def generate(self, run=None, **order) -> dict:
+        """The main flow up to its gates. Returns what ended a dataset early, by its name."""
+        from draftset.flows.regenerate import regenerate
+
+        self.live_run = run or self.open(**order)
+        return (await perform(self.live_run, regenerate, until="gate")).results.interruptions
+
+    def ledgers(self):
+        self.store.create()
+        return self._publish(self.open(action="publish"), "import_replies").results.ledgers
+
+    def accounts(self):
+        run = self.open(action="publish")
+        try:
+            self._publish(run, "tokenize")
+        except DraftsetError:
+            if not run.state.accounts:
+                raise
+        return run.state.accounts
+
+    def publish(self, **order):
+        self._publish(self.open(**{"action": "publish"} | order))
         return self.release()
+
+    def _publish(self, run, until=""):
+        from draftset.flows.publish import publish
+
+        return block_on(perform(run, publish, until))
 
     def release(self):
         from draftset.release.reader import Release
-        from draftset.storage import Folder
 
         return Release.open(Folder(self.output))
 
     def releases(self) -> list[str]:
-        from draftset.storage import Folder
 
         return (Folder(self.output) / "releases").names()
 

@@ -17,26 +17,22 @@ def some_reply(conversation, turn):
     return f"{thought}</think>{answer}"
 
 
-def fill_store(project, say=some_reply, *, verify_steps=0, job=None):
+def fill_store(project, say=some_reply, *, verify_steps=0, tokenizer=None):
     """Answers every missing call with `say(conversation, turn)`: the model's raw text, or
     (text, "length") for a cut reply, or None to leave the call missing."""
     from draftset.records import Attempt, Reply
     from draftset.store.attempts import IndexedAttempt, pack
 
-    job = job or project.job()
-    job.store.create()
-    tokenizer = job.tokenizer
-    for name, selection in project.selections(job).items():
-        ledger = job.ledger(selection)
+    tokenizer = tokenizer or project.model.tokenizer
+    for name, ledger in project.ledgers().items():
+        store = ledger.store
         for walk in (walk for walks in ledger.walks() for walk in walks):
-            last = (
-                job.store.attempt(walk.parent) if isinstance(walk.parent, IndexedAttempt) else None
-            )
+            last = store.attempt(walk.parent) if isinstance(walk.parent, IndexedAttempt) else None
             while (
                 walk.missing_key and (said := say(walk.conversation, walk.turns.turn)) is not None
             ):
                 text, finish = (said, "stop") if isinstance(said, str) else said
-                messages = walk.turns.messages(last if walk.parent else None, job.family)
+                messages = walk.turns.messages(last if walk.parent else None, tokenizer.family)
                 call = ledger.sampling.call(messages, walk.conversation.tools)
                 prompt = tokenizer.prompt_ids(call)
                 stop = tokenizer.stop_ids[:1] if finish == "stop" else []
@@ -47,11 +43,11 @@ def fill_store(project, say=some_reply, *, verify_steps=0, job=None):
                 extends = prompt[: len(before or ())].tolist() == before
                 names = name, walk.conversation.sample_id, walk.sample, walk.turns.turn
                 last = Attempt(walk.missing_key, *names, call, reply, time.time(), extends=extends)
-                job.store.journal.append(record := pack(last, job.rules))
-                walk.answer(record)
-                if job.store.journal.is_full:
-                    job.store.journal.seal()
-    job.store.journal.seal()
+                store.journal.append(packed := pack(last, ledger.rules))
+                walk.answer(packed)
+                if store.journal.is_full:
+                    store.journal.seal()
+    store.journal.seal()
 
 
 def make_release(folder, datasets=None, say=some_reply, *, verify_steps=0, **recipe):

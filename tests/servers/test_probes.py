@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from draftset.errors import DraftsetError
-from draftset.pipeline.bring_up import expected_of
+from draftset.servers.checkup import Expected
 from draftset.servers.health import wait_until_healthy
 from draftset.servers.probes import _is_expected, check_server
 from tests.rig import needs
@@ -17,10 +17,15 @@ from tests.rig.project import command
 from tests.rig.scripted import PROBE_QUESTION
 
 
+def expected_of(project):
+    run = project.open(action="check")
+    return Expected.of(run.recipe, run.model, [], needs_tools=True)
+
+
 @pytest.fixture
 def check(project):
     async def check(server, key=""):
-        expected = expected_of(project.job(), [], needs_tools=True)
+        expected = expected_of(project)
         return await check_server(server.url, key, expected)
 
     return check
@@ -142,5 +147,5 @@ def test_the_probe_command_names_a_server_that_it_cannot_reach():
     ],
 )
 def test_a_served_name_may_add_a_precision_and_nothing_else(project, wanted, served, matches):
-    expected = replace(expected_of(project.job(), [], needs_tools=False), model_names=[wanted])
+    expected = replace(expected_of(project), model_names=[wanted])
     assert _is_expected(served, expected) is matches

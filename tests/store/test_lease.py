@@ -62,7 +62,7 @@ def test_a_run_learns_that_it_was_taken_over_and_leaves_the_new_lease_alone(fold
     with Lease(folder, lifetime=0.5) as lease:
         claim(folder, number=2)
         wait_for(lambda: lease.is_lost)
-        with pytest.raises(StoppedEarly, match="lost its lease"):
+        with pytest.raises(StoppedEarly, match="took over the output"):
             lease.check()
     assert Lease(folder).holder().token == "theirs"
 

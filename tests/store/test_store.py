@@ -8,6 +8,7 @@ import pytest
 
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.gates import verdict
+from draftset.gates.verdict import Rules
 from draftset.store import store as store_module
 from draftset.store.segments import Segments
 from tests.rig.releases import fill_store
@@ -22,7 +23,7 @@ def filled(project):
 
 @pytest.fixture
 def records(filled):
-    return list(filled.job().store.newest_first())
+    return list(filled.store.newest_first())
 
 
 def new_process():
@@ -37,7 +38,7 @@ def journal_holding(project, records):
     """The store as a killed run leaves it."""
     for segment in segments_of(project):
         segment.unlink()
-    store = project.job().store
+    store = project.store
     for record in records:
         store.journal.append(record)
     return next(store.local.glob("*.journal"))
@@ -45,7 +46,7 @@ def journal_holding(project, records):
 
 def test_a_journal_cut_at_any_byte_keeps_every_whole_reply(filled, records):
     path = journal_holding(filled, records[:2])
-    data, journal = path.read_bytes(), filled.job().store.journal
+    data, journal = path.read_bytes(), filled.store.journal
     counts = []
     for length in range(len(data) + 1):
         path.write_bytes(data[:length])
@@ -61,7 +62,7 @@ def test_a_damaged_frame_costs_only_its_own_reply(filled, records):
     path.write_bytes(
         path.read_bytes().replace(records[3].output_ids, bytes(len(records[3].output_ids)))
     )
-    filled.job().store.journal.seal()
+    filled.store.journal.seal()
     assert filled.plans()["a"].to_generate == 1
 
 
@@ -70,17 +71,15 @@ def test_sealing_again_after_a_kill_between_the_write_and_the_unlink_stores_noth
 ):
     path = journal_holding(filled, records)
     data = path.read_bytes()
-    filled.job().store.journal.seal()
+    filled.store.journal.seal()
     path.write_bytes(data)
-    filled.job().store.journal.seal()
-    assert sorted(r.key for r in filled.job().store.newest_first()) == sorted(
-        r.key for r in records
-    )
+    filled.store.journal.seal()
+    assert sorted(r.key for r in filled.store.newest_first()) == sorted(r.key for r in records)
 
 
 def test_a_reply_that_a_full_disk_refuses_is_sealed_from_memory(filled, records, monkeypatch):
     journal_holding(filled, records[:9])
-    journal, write = filled.job().store.journal, os.write
+    journal, write = filled.store.journal, os.write
 
     def write_a_little(descriptor, data):
         write(descriptor, data[:20])
@@ -99,30 +98,30 @@ def test_planning_reads_no_tokens_and_with_the_cache_no_segment(filled, monkeypa
     monkeypatch.setattr(Segments, "read", None)
     monkeypatch.setattr(Segments, "read_whole", lambda *args: asked.append(args[2]) or read(*args))
     new_process()
-    assert filled.plans()["a"].reused_replies == 10
+    assert filled.plans()["a"].reused == 10
     assert asked
     assert not {"prompt_ids", "output_ids", "reasoning", "content", "call"} & set(asked[0])
-    job = filled.job()
-    job.store.index(job.rules).save()
+    store, rules = filled.store, Rules.of(filled.model.tokenizer)
+    store.index(rules).save()
     asked.clear()
     new_process()
-    assert filled.plans()["a"].reused_replies == 10
+    assert filled.plans()["a"].reused == 10
     assert not asked
 
 
 def test_the_cache_never_vouches_for_a_segment_that_is_gone(filled):
-    job = filled.job()
-    job.store.index(job.rules).save()
-    before = job.store.digest()
+    store, rules = filled.store, Rules.of(filled.model.tokenizer)
+    store.index(rules).save()
+    before = store.digest()
     segments_of(filled)[0].unlink()
     assert filled.plans()["a"].to_generate == 10
-    assert job.store.digest() != before
+    assert store.digest() != before
 
 
 def test_a_damaged_cache_is_built_again(filled):
     Path(filled.output, "store/index.parquet").write_bytes(b"PAR1 and then nonsense")
     new_process()
-    assert filled.plans()["a"].reused_replies == 10
+    assert filled.plans()["a"].reused == 10
 
 
 def test_a_damaged_segment_is_named_and_never_published(filled):
@@ -140,8 +139,8 @@ def test_a_damaged_segment_is_named_and_never_published(filled):
 
 
 def test_verdicts_are_worked_out_again_when_the_rules_change(filled, monkeypatch):
-    job = filled.job()
-    job.store.index(job.rules).save()
+    store, rules = filled.store, Rules.of(filled.model.tokenizer)
+    store.index(rules).save()
     monkeypatch.setattr(verdict, "_RULES_VERSION", -1)
     monkeypatch.setattr(verdict, "_CHECKS", [("repetition", lambda *_: True)])
     assert filled.accounts()["a"].rejected == {"repetition": 10}
@@ -150,4 +149,4 @@ def test_verdicts_are_worked_out_again_when_the_rules_change(filled, monkeypatch
 def test_a_store_of_a_newer_format_is_refused(filled):
     Path(filled.output, "store/format.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(InputError, match=r"format version 2.*Upgrade draftset"):
-        filled.job().store.create()
+        filled.store.create()

@@ -11,14 +11,14 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from draftset.cli.tables import accounts_table, progress_lines, progress_table
+from draftset.cli.tables import accounts_table, progress_table
 from draftset.cli.terminal import safe
-from draftset.errors import DraftsetError
+from draftset.errors import Bug, DraftsetError
+from draftset.generation.progress import PROGRESS_LOG
 from draftset.pipeline.log import logging_to
 from draftset.pipeline.state import RunState, read_local_state
+from draftset.pipeline.summary import SUMMARY_LOG
 from draftset.store.store import Store
-
-_PLAIN_SECONDS = 15
 
 
 class _Console(Console):
@@ -40,7 +40,11 @@ class Display(logging.Handler):
             (self._err if is_error else self._out).print(safe(text, style), soft_wrap=True)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+        """The summary comes after the table, and a terminal has the progress live."""
+        if record.name != SUMMARY_LOG and not (
+            record.name == PROGRESS_LOG and self._out.is_terminal
+        ):
+            self.say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
 
     @contextmanager
     def following(self, store: Store) -> Iterator[None]:
@@ -60,19 +64,21 @@ class Display(logging.Handler):
             follower.join()
             root.handlers = earlier
 
-    def close_with(self, summary: str, failure: DraftsetError | None) -> None:
-        if self._state:
-            if not self._out.is_terminal:
-                self._say_progress(self._state)
-            if self._state.accounts:
-                with suppress(OSError):
-                    self._out.print("", accounts_table(self._state.accounts), "")
-        if failure and failure.__cause__:
-            self.say("".join(traceback.format_exception(failure.__cause__)), is_error=True)
-        self.say(str(failure or summary), is_error=bool(failure))
+    def close_with(self, outcome: str | Exception) -> int:
+        """Returns the exit status."""
+        if self._state and self._state.accounts:
+            with suppress(OSError):
+                self._out.print(Group("", accounts_table(self._state.accounts), ""))
+        if isinstance(outcome, str):
+            self.say(outcome)
+            return 0
+        if isinstance(outcome, Bug) or not isinstance(outcome, DraftsetError):
+            trace = traceback.format_exception(outcome.__cause__ or outcome)
+            self.say("".join(trace), is_error=True)
+        self.say("\n".join([str(outcome), *getattr(outcome, "__notes__", [])]), is_error=True)
+        return getattr(outcome, "exit_status", DraftsetError.exit_status)
 
     def _follow(self, store: Store, since: float, done: threading.Event) -> None:
-        said = time.monotonic()
         with (
             suppress(OSError),
             Live(console=self._out, transient=True, refresh_per_second=4) as live,
@@ -85,11 +91,6 @@ class Display(logging.Handler):
                     self._state = state if state and state.started >= since else None
                 if self._state and self._out.is_terminal:
                     live.update(self._render(self._state))
-                elif (
-                    self._state and self._state.servers and time.monotonic() - said > _PLAIN_SECONDS
-                ):
-                    said = time.monotonic()
-                    self._say_progress(self._state)
 
     def _render(self, state: RunState) -> RenderableType:
         self._spinner.update(text=state.phase.capitalize())
@@ -98,7 +99,3 @@ class Display(logging.Handler):
             if state.progress
             else self._spinner
         )
-
-    def _say_progress(self, state: RunState) -> None:
-        for line in progress_lines(state.progress):
-            self.say(line)

@@ -43,7 +43,7 @@ def throttle(
 ) -> None:
     """Set a live run's ceiling. Requests in flight always finish."""
     from draftset.cli.arguments import output_folder
-    from draftset.generation.throttle import set_throttle
+    from draftset.generation.ceiling import set_throttle
     from draftset.store.store import Store
 
     if ceiling != "off" and not (ceiling.isdecimal() and len(ceiling) < 10):

@@ -30,8 +30,8 @@ def probe(
     from rich.console import Console
 
     from draftset.cli.terminal import safe
-    from draftset.pipeline.probing import probe_url
     from draftset.recipe.server import base_url
+    from draftset.servers.bare_url import probe_url
 
     try:
         url = base_url(url)

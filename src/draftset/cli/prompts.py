@@ -30,6 +30,8 @@ def prompts(
     ] = True,
 ) -> None:
     """Print a source's conversations as JSON lines, and the rows it skips on stderr."""
+    from draftset.prompts.files import ColumnsUnclear
+
     keys = {"config": config, "split": split, "revision": revision, "template": template}
     settings = _settings(column or [], source=source, header=header, **keys)
     try:
@@ -37,9 +39,7 @@ def prompts(
     except BrokenPipeError:
         # The reader has seen enough. Python would flush into the closed pipe again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except InputError as error:
-        if "`columns" not in str(error):
-            raise
+    except ColumnsUnclear as error:
         flags = "On this command those are --column prompt=NAME, --template and --no-header."
         raise InputError(f"{error}\n  {flags}") from error
 

@@ -54,7 +54,8 @@ def run(
     ] = None,
 ) -> None:
     """Generate what the store lacks, gate it, and publish a release."""
-    from draftset.cli import starting
+    _say_at_once()
+    from draftset.cli import flow_runner
     from draftset.pipeline.order import Order, share_given_as
 
     if not (recipe or dataset):
@@ -62,7 +63,7 @@ def run(
             "Give a recipe, or --model and --dataset. `draftset init` writes a recipe."
         )
     if url and not (recipe or model):
-        model = starting.served_model(url[0])
+        model = flow_runner.served_model(url[0])
     flags = {"model": model, "family": family, "url": url, "dataset": dataset, "output": output}
     flags |= {"max-tokens": max_tokens, "concurrency": concurrency}  # type: ignore[dict-item]
     overrides = _overrides(model, family, output) | _given(
@@ -83,7 +84,10 @@ def run(
         pilot=pilot or 0,
         command=_command(recipe, flags),
     )
-    (starting.dry_run if dry_run else starting.run)(order)
+    if dry_run:
+        flow_runner.dry_run(order)
+    else:
+        flow_runner.start("pilot.pilot_flow" if pilot else "regenerate.run_flow", order)
 
 
 def publish(
@@ -93,9 +97,10 @@ def publish(
     ] = False,
 ) -> None:
     """Make a gated release of what is stored, with no server. It works beside a live run."""
-    from draftset.cli import starting
+    _say_at_once()
+    from draftset.cli import flow_runner
 
-    starting.publish(output, partial)
+    flow_runner.start("publish.publish_flow", flow_runner.order_to_publish(output, partial))
 
 
 def import_(
@@ -110,7 +115,8 @@ def import_(
     ] = None,
 ) -> None:
     """Rescue replies that an older script saved as text, through the same gates."""
-    from draftset.cli import starting
+    _say_at_once()
+    from draftset.cli import flow_runner
     from draftset.pipeline.order import Order
 
     if not file.is_file():
@@ -119,9 +125,17 @@ def import_(
     # The old script gave every dataset's file this name, each in a folder of its own.
     name = name or (file.parent.name if file.stem == "raw_responses" else _stem(str(file)))
     order = Order(
-        recipe=str(recipe.absolute()) if recipe else "", overrides=_overrides(model, family, output)
+        action="import",
+        recipe=str(recipe.absolute()) if recipe else "",
+        overrides=_overrides(model, family, output),
+        files={name: str(file)},
     )
-    starting.import_file(order, file, name)
+    flow_runner.start("publish.import_flow", order)
+
+
+def _say_at_once() -> None:
+    """The libraries take seconds to load."""
+    print("Loading the tokenizer and checking the recipe...", flush=True)
 
 
 def _overrides(model: str | None, family: str | None, output: str | None) -> dict[str, Any]:

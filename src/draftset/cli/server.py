@@ -86,9 +86,10 @@ class _Target(NamedTuple):
 
 def _load(path: Path, *, starts: bool = False) -> _Target:
     """Only a start needs the family's flags, so a server can be stopped without its tokenizer."""
+    from draftset.access import api_key_of
     from draftset.cli.arguments import resolved
     from draftset.families.table import PLAIN, family_named
-    from draftset.job import api_key_in, tokenizer_of
+    from draftset.model import tokenizer_of
     from draftset.recipe.loading import load_recipe
 
     recipe, secrets = resolved(load_recipe(path))
@@ -97,7 +98,7 @@ def _load(path: Path, *, starts: bool = False) -> _Target:
         family = tokenizer_of(recipe.model).family if starts else PLAIN
     elif isinstance(family, str):
         family = family_named(family)
-    return _Target(recipe, family, secrets.api_key or api_key_in(recipe.server.api_key_env))
+    return _Target(recipe, family, api_key_of(recipe, secrets))
 
 
 @contextlib.contextmanager

@@ -7,12 +7,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from draftset.cli.arguments import is_recipe, output_folder
+from draftset.cli.arguments import is_recipe, output_folder, stored_recipe
 from draftset.cli.terminal import safe
-from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.job import tokenizer_of
 from draftset.ledger.walk import reason_to_reject
+from draftset.model import tokenizer_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
 from draftset.records import Attempt
@@ -34,7 +33,10 @@ def print_replies(
     store = Store(output_folder(output))
     store.require()
     recipe = load_recipe(Path(output)) if is_recipe(output) else store.read_note("recipe", Recipe)
-    tokenizer = _tokenizer(recipe, is_given=is_recipe(output)) if tokens else None
+    tokenizer = None
+    if tokens:
+        trusted = recipe if recipe and is_recipe(output) else stored_recipe(store, "For --tokens")
+        tokenizer = tokenizer_of(trusted.model)
     console = Console(highlight=False)
     found = list(islice(_matching(store, recipe, dataset, rejected), last))
     for attempt, reason in reversed(found):
@@ -62,13 +64,6 @@ def _matching(
 
     for packed in store.newest_first(is_wanted):
         yield unpack(packed), reason_to_reject(packed, packed.dataset not in drops_cut)
-
-
-def _tokenizer(recipe: Recipe | None, *, is_given: bool) -> ChatTokenizer:
-    # A file in an output must not be able to make us run a repository's code.
-    if recipe is None or (recipe.model.trust_remote_code and not is_given):
-        raise InputError("--tokens needs the tokenizer: give the recipe in place of the output.")
-    return tokenizer_of(recipe.model)
 
 
 def _heading(attempt: Attempt, reason: str) -> Text:

@@ -5,18 +5,17 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from rich.console import Console
+from rich.console import Console, Group
 
 from draftset.cli.tables import accounts_table, progress_table
 from draftset.cli.terminal import safe
 from draftset.errors import InputError
-from draftset.pipeline.state import RunState, read_state
+from draftset.pipeline.state import Ending, RunState, read_state
 from draftset.release.reader import Release
 from draftset.storage import Folder
 from draftset.store.lease import Holder
 from draftset.store.store import Store
-
-_ENDINGS = {0: "done", 1: "failed", 2: "failed", 3: "stopped", None: "died"}
+from draftset.wording import counted
 
 
 def print_status(output: Folder, as_json: bool) -> None:
@@ -26,13 +25,15 @@ def print_status(output: Folder, as_json: bool) -> None:
     manifest = None
     with suppress(InputError):
         manifest = Release.open(output).manifest
-    outcome = "running" if holder else _ENDINGS[state.exit_status] if state else "none"
+    outcome = "running" if holder else state.ending if state else "none"
     accounts = state.accounts if state else {}
+    for progress in state.progress.values() if state and not holder else ():
+        progress.halt()  # a run that was killed could not
     if as_json:
         facts = {
             "state": outcome,
             "holder": holder and str(holder),
-            "run": state and state.model_dump(exclude={"token", "accounts"}),
+            "run": state and state.model_dump(exclude={"token", "accounts", "refresh_until"}),
             "datasets": {name: account.model_dump() for name, account in accounts.items()},
             "release": manifest and manifest.release,
             "partial": manifest and manifest.partial,
@@ -43,7 +44,9 @@ def print_status(output: Folder, as_json: bool) -> None:
     if state:
         _print_run(console, state, holder, outcome)
     if manifest:
-        rows = f"{sum(manifest.rows.values()):,} rows" + (", partial" if manifest.partial else "")
+        rows = counted(sum(manifest.rows.values()), "row") + (
+            ", partial" if manifest.partial else ""
+        )
         console.print(f"Latest release: {manifest.release} ({rows})")
     else:
         console.print("There is no release.")
@@ -60,10 +63,10 @@ def _print_run(console: Console, state: RunState, holder: Holder | None, outcome
         when = f"{datetime.fromtimestamp(state.updated).astimezone():%Y-%m-%d %H:%M %Z}"
         console.print(f"Last run: {outcome}, {when}")
     if state.accounts:
-        console.print("", accounts_table(state.accounts), "")
+        console.print(Group("", accounts_table(state.accounts), ""))
     elif state.progress:
-        console.print("", progress_table(state.progress), "")
-    if outcome == "died":
+        console.print(Group("", progress_table(state.progress), ""))
+    if not holder and state.ending is Ending.DIED:
         console.print("Its replies are stored. Start it again to go on.")
     elif state.exit_status:
         console.print(safe(state.message), soft_wrap=True)

@@ -1,64 +1,75 @@
-"""A run's progress and accounts, as tables and as plain lines."""
+"""A run's progress and accounts, as tables that fit the terminal."""
 
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Iterator
 
-from rich import box
-from rich.console import RenderableType
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions
+from rich.text import Text
 
 from draftset.cli.terminal import safe
-from draftset.gates.account import Account
+from draftset.gates.account import Account, Outcome
 from draftset.generation.progress import Progress
+from draftset.wording import duration
+
+_BAR = 12
+_GAP = 2
+_COLOURS = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.UNFINISHED: "yellow"}
+
+
+class Table:
+    """A name is never broken: where it would not fit beside its numbers, it stands above them."""
+
+    def __init__(self, headings: list[str], rows: dict[str, list[str | Text]]) -> None:
+        self._headings = headings
+        self._rows = rows
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        columns = zip(self._headings, *self._rows.values(), strict=True)
+        widths = [max(map(len, column)) + _GAP for column in columns]
+        names = max(cell_len(name) for name in ("Dataset", *self._rows))
+        room = max(0, min(names, options.max_width - sum(widths)))
+
+        def line(name: str, cells: list[str] | list[str | Text], style: str = "") -> Iterator[Text]:
+            text = safe(name, style)
+            if cell_len(name) > room:
+                yield from [text] if name else []
+                text = Text("", style)
+            text.pad_right(room - text.cell_len)
+            for cell, width in zip(cells, widths, strict=True):
+                text.append(" " * (width - len(cell))).append(cell)
+            yield text
+
+        yield from line("Dataset" if room >= len("Dataset") else "", self._headings, "bold")
+        yield Text("─" * min(options.max_width, room + sum(widths)))
+        for name, cells in self._rows.items():
+            yield from line(name, cells)
 
 
 def progress_table(progress: dict[str, Progress]) -> Table:
-    table = _table("", "Done", "In flight", "Rejected", "Tokens/s", "Time left")
-    for name, each in progress.items():
-        bar = ProgressBar(each.total or 1, each.done if each.total else 1, width=16)
-        _add_row(table, name, [bar, *_progress_cells(each)])
-    return table
-
-
-def progress_lines(progress: dict[str, Progress]) -> list[str]:
-    return [
-        "{}: {} done, {} in flight, {} rejected, {} tokens/s, time left {}".format(
-            name, *_progress_cells(each)
-        )
-        for name, each in progress.items()
-    ]
+    headings = ["", "Done", "In flight", "Rejected", "Tokens/s", "Time left"]
+    return Table(headings, {name: _progress_cells(each) for name, each in progress.items()})
 
 
 def accounts_table(accounts: dict[str, Account]) -> Table:
-    table = _table("Read", "Skipped", "Kept", "Rejected", "Pending", "Rows", "Tokens", "Gates")
-    for name, each in accounts.items():
-        skipped, rejected = sum(each.skipped.values()), sum(each.rejected.values())
-        counts = each.read, skipped, each.kept, rejected, each.pending, each.rows
-        numbers = (f"{n:,}" for n in (*counts, each.replies.supervised_tokens))
-        verdict = safe("failed", "red") if each.failure else safe("passed", "green")
-        _add_row(table, name, [*numbers, verdict])
-    return table
+    headings = ["Read", "Skipped", "Kept", "Rejected", "Pending", "Rows", "Tokens", "Gates"]
+    return Table(headings, {name: _account_cells(each) for name, each in accounts.items()})
 
 
-def _progress_cells(progress: Progress) -> list[str]:
-    left = "-" if progress.seconds_left is None else timedelta(seconds=round(progress.seconds_left))
+def _progress_cells(progress: Progress) -> list[str | Text]:
+    filled = _BAR * progress.done // progress.total if progress.total else _BAR
+    left = "-" if progress.seconds_left is None else duration(progress.seconds_left)
     return [
+        Text.assemble(("━" * filled, "green"), ("─" * (_BAR - filled), "dim")),
         f"{progress.done:,}/{progress.total:,}",
         f"{progress.in_flight:,}",
         f"{progress.rejected:,}",
-        f"{progress.tokens_per_second:,.0f}",
-        "tripped" if progress.tripped else str(left),
+        f"{progress.tokens_per_second:,.0f}" if progress.tokens_per_second else "-",
+        "tripped" if progress.tripped else left,
     ]
 
 
-def _table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    table.add_column("Dataset", overflow="fold")
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    return table
-
-
-def _add_row(table: Table, name: str, cells: Iterable[RenderableType]) -> None:
-    table.add_row(safe(name), *cells)
+def _account_cells(account: Account) -> list[str | Text]:
+    skipped, rejected = sum(account.skipped.values()), sum(account.rejected.values())
+    counts = account.read, skipped, account.kept, rejected, account.pending, account.rows
+    numbers = (f"{n:,}" for n in (*counts, account.replies.supervised_tokens))
+    return [*numbers, Text(account.outcome, _COLOURS[account.outcome])]

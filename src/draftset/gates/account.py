@@ -1,9 +1,17 @@
 """What became of one dataset's conversations. This is the manifest's `datasets.<name>`."""
 
+from enum import StrEnum
+
 from pydantic import BaseModel
 
 # Upper bounds, in tokens, of the bins in every histogram of lengths. The last bin is open.
 LENGTH_BINS = [2**power for power in range(4, 18)]
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNFINISHED = "unfinished"
 
 
 class Example(BaseModel):
@@ -78,3 +86,9 @@ class Account(BaseModel):
     @property
     def complete(self) -> bool:
         return self.replies.missing == 0
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.failure:
+            return Outcome.FAILED
+        return Outcome.PASSED if self.complete else Outcome.UNFINISHED

@@ -68,8 +68,8 @@ class Tally:
         return account
 
     def _sampling(self) -> dict[str, object]:
-        sampling, keyed = self._ledger.sampling, self._ledger.lookup.keys.sampling
-        if "imported" in keyed:  # what those were sampled with is not known
+        sampling, keyed = self._ledger.sampling, self._ledger.keys.sampling
+        if self._ledger.keys.are_imported:  # what those were sampled with is not known
             return keyed
         return (
             keyed

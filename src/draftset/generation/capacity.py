@@ -5,11 +5,11 @@ their timeout, and crowds out other users.
 """
 
 import math
-import time
 
+from draftset.clock import REAL_TIME, Clock
 from draftset.servers.info import Load
 
-_FIRST_GUESS = 256  # for a server that reports nothing
+FIRST_GUESS = 256  # for a server that reports nothing
 _MOST_AT_FIRST = 512  # SGLang reports thousands where its KV cache holds far fewer long replies
 _MOST = 4096
 _CALM_SECONDS = 5
@@ -17,10 +17,13 @@ _REPLIES_PER_SEAT = 16  # or stray refusals, which never leave a calm, would wea
 
 
 class Capacity:
-    def __init__(self, reported: int) -> None:
-        self.slots = min(reported, _MOST_AT_FIRST) or _FIRST_GUESS
+    def __init__(self, reported: int, clock: Clock = REAL_TIME) -> None:
+        self.slots = min(reported, _MOST_AT_FIRST) or FIRST_GUESS
         self.pace = 0.0  # seconds per token, smoothed
         self.typical_seconds = 0.0
+        self._clock = clock
+        self._is_reported = bool(reported)
+        self._fullest = Load(0, 0, 0)
         self._most = reported or _MOST
         self._typical_tokens = 0.0
         self._typical_company = 0.0
@@ -37,6 +40,13 @@ class Capacity:
         """Requests that wait on the server, so that a freed slot is refilled without us."""
         return max(2, self.slots // 16) if self._is_calm else 0
 
+    @property
+    def known_slots(self) -> int:
+        """How many requests it runs at once. 0 if it has neither said so nor been seen full."""
+        if self._fullest.waiting:
+            return min(self._fullest.running, self.slots)
+        return self.slots if self._is_reported else 0
+
     def pace_with(self, in_flight: int) -> float:
         """For a request sent now. A queue that slowed earlier ones may since have drained."""
         if in_flight >= self._typical_company:
@@ -45,6 +55,7 @@ class Capacity:
 
     def saw_load(self, load: Load, in_flight: int) -> None:
         self._sees_load = True
+        self._fullest = max(self._fullest, load)
         is_long = load.waiting > 2 * self.headroom and load.running > 0
         # A burst of prefills also makes a queue, so it has to last.
         self._long_queues = self._long_queues + 1 if is_long else 0
@@ -78,13 +89,13 @@ class Capacity:
     def saw_refusal(self, in_flight: int) -> None:
         """One seat less for each, which leaves as many as the server took. A second of nothing
         but refusals still leaves an eighth."""
-        if time.monotonic() - self._refused_at > 1:
-            self._refused_at, self._floor = time.monotonic(), max(1, self.slots // 8)
+        if self._clock.monotonic() - self._refused_at > 1:
+            self._refused_at, self._floor = self._clock.monotonic(), max(1, self.slots // 8)
         self.slots = min(self.slots, max(self._floor, min(self.slots, in_flight) - 1))
 
     @property
     def _is_calm(self) -> bool:
-        return time.monotonic() - self._refused_at > _CALM_SECONDS
+        return self._clock.monotonic() - self._refused_at > _CALM_SECONDS
 
     def _grow(self, in_flight: int, by: int) -> None:
         if in_flight >= self.slots:

@@ -1,18 +1,18 @@
 """One dataset's missing calls, fed to the fleet and stored as they are answered."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
 
 import numpy as np
 
+from draftset.clock import Clock
 from draftset.errors import DraftsetError
+from draftset.families.family import Family
 from draftset.gates.limits import Tripwire
 from draftset.generation.fleet import Fleet, Seat
 from draftset.generation.progress import Progress
 from draftset.generation.retries import answer
-from draftset.job import Job
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.walk import UNFIT, Redo, Walk
 from draftset.records import Attempt, Reply
@@ -28,13 +28,15 @@ class Tripped(DraftsetError):
 class Feed:
     def __init__(
         self,
-        job: Job,
         ledger: Ledger,
+        family: Family,
         fleet: Fleet,
         progress: Progress,
         save: Callable[[PackedAttempt], None],
+        clock: Clock,
     ) -> None:
-        self._job = job
+        self._family = family
+        self._clock = clock
         self._ledger = ledger
         self._fleet = fleet
         self._progress = progress
@@ -98,6 +100,7 @@ class Feed:
         self._progress.in_flight -= 1
         if not task.cancelled():
             self._progress.done += 1
+            self._progress.refreshed += walk.is_refresh
             self._new_tokens += walk.supervised_tokens
         self._finished.set()
 
@@ -105,12 +108,12 @@ class Feed:
         previous: Attempt | None = None
         while walk.missing_key:
             if isinstance(parent := walk.parent, IndexedAttempt):  # from an earlier run
-                previous = await asyncio.to_thread(self._job.store.attempt, parent)
+                previous = await asyncio.to_thread(self._ledger.store.attempt, parent)
             elif parent is None:
                 previous = None
-            messages = walk.turns.messages(previous, self._job.family)
+            messages = walk.turns.messages(previous, self._family)
             call = self._ledger.sampling.call(messages, walk.conversation.tools)
-            started = time.time()
+            started = self._clock.now()
             reply = await answer(call, seat)
             previous = Attempt(
                 key=walk.missing_key,
@@ -120,22 +123,22 @@ class Feed:
                 turn=walk.turns.turn,
                 call=call,
                 reply=reply,
-                created=time.time(),
-                seconds=time.time() - started,
+                created=self._clock.now(),
+                seconds=self._clock.now() - started,
                 extends=previous is not None and _extends(reply, previous.reply),
             )
-            record = pack(previous, self._job.rules)
-            self._save(record)
-            self._count(record, walk)
-            walk.answer(record)
+            packed = pack(previous, self._ledger.rules)
+            self._save(packed)
+            self._count(packed, walk)
+            walk.answer(packed)
 
-    def _count(self, record: PackedAttempt, walk: Walk) -> None:
-        reason = self._ledger.lookup.reason(record)
+    def _count(self, attempt: PackedAttempt, walk: Walk) -> None:
+        reason = self._ledger.reason(attempt)
         if reason in UNFIT:
             return
         self._progress.replies += 1
         self._progress.rejected += bool(reason)
-        self._progress.tokens += record.output_tokens
+        self._progress.tokens += attempt.output_tokens
         if reason == "error" and walk.failed_before:
             return  # no news: a night that only retries old errors would trip on them
         if symptom := self._tripwire.record(reason):

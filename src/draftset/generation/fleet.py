@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,16 +24,25 @@ class _Waiter(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, servers: Sequence[Server], backlog: Callable[[], int]) -> None:
+    def __init__(self, backlog: Callable[[], int]) -> None:
         """`backlog` counts the conversations that have not begun."""
-        self.servers = servers
+        self.servers: list[Server] = []
         self.ceiling: int | None = None
         self._backlog = backlog
-        self._sockets = sockets_for_each(len(servers))
+        self._sockets = 0
         self._waiters: list[_Waiter] = []
         self._is_scheduled = False
-        for server in servers:
-            server.on_change = self.reconsider
+
+    def add(self, server: Server) -> None:
+        server.on_change, server.is_wanted = self.reconsider, lambda: self.ceiling != 0
+        self.servers.append(server)
+        self._sockets = sockets_for_each(len(self.servers))
+        self.reconsider()
+
+    def remove(self, server: Server) -> None:
+        self.servers.remove(server)
+        server.engine, server.has_left = None, True
+        server.give_up_requests()
 
     @property
     def present(self) -> list[Server]:

@@ -1,18 +1,45 @@
-"""How far each dataset has come in a live run."""
+"""What a live run is doing, and how far each dataset has come."""
 
-import time
 from collections import deque
+from enum import StrEnum
 
 from pydantic import BaseModel
+
+from draftset.wording import duration
+
+PROGRESS_LOG = "draftset.progress"  # the logger that gets a line now and then
 
 _WINDOW_SECONDS = 120
 
 
+class Phase(StrEnum):
+    STARTING = "starting"
+    READING = "reading prompts"
+    IMPORTING = "importing"
+    PLANNING = "planning"
+    LAUNCHING = "starting the server"
+    LOADING_EMBEDDED = "loading the model"
+    AWAITING_HEALTH = "waiting for health"
+    PROBING = "probing"
+    GENERATING = "generating"
+    PAUSED = "paused"
+    OUTAGE = "waiting for a server"
+    STOPPING = "stopping the server"
+    GATING = "gating"
+    PUBLISHING = "publishing"
+    ENDED = "ended"
+
+    @property
+    def awaits_a_server(self) -> bool:
+        return self in (Phase.LAUNCHING, Phase.AWAITING_HEALTH, Phase.OUTAGE)
+
+
 class Progress(BaseModel):
-    """`total` and `done` count this run's conversations, once per sample."""
+    """`total`, `done` and `refreshed` count this run's conversations, once per sample."""
 
     total: int
     done: int = 0
+    refreshed: int = 0  # of those done
     in_flight: int = 0
     replies: int = 0
     rejected: int = 0
@@ -21,26 +48,59 @@ class Progress(BaseModel):
     seconds_left: float | None = None
     tripped: bool = False
 
+    def halt(self) -> None:
+        """Work that is not moving has no speed and no time left."""
+        self.tokens_per_second, self.seconds_left = 0, None
+
+    def describe(self) -> str:
+        if not self.total:
+            return "nothing to generate"
+        parts = [f"{self.done:,} of {self.total:,} done"]
+        if self.rejected:
+            parts.append(f"{self.rejected:,} rejected")
+        if self.tripped:
+            parts.append("stopped by the tripwire")
+        if self.tokens_per_second:
+            parts.append(f"{self.tokens_per_second:,.0f} tokens/s")
+        if self.seconds_left is not None:
+            parts.append(f"{duration(self.seconds_left)} left")
+        return ", ".join(parts)
+
+
+class ServerState(BaseModel):
+    name: str
+    in_flight: int
+    limit: int
+    absence: str
+
+
+class Activity(BaseModel):
+    phase: Phase = Phase.STARTING
+    progress: dict[str, Progress] = {}
+    servers: list[ServerState] = []
+    generating_seconds: float = 0
+
 
 class Speedometer:
     """Fills in a dataset's rates, over the last two minutes or, if longer, its last 20 replies."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._samples = deque([(time.monotonic(), progress.model_copy())])
+        self._samples: deque[tuple[float, int, int]] = deque()  # time, done, tokens
 
-    def update(self) -> None:
-        now, progress = time.monotonic(), self._progress
-        if progress.tripped or progress.done >= progress.total:
-            progress.seconds_left = None
+    def update(self, now: float, *, is_moving: bool) -> None:
+        progress, samples = self._progress, self._samples
+        if not is_moving or progress.tripped or progress.done >= progress.total:
+            samples.clear()
+            progress.halt()
             return
-        self._samples.append((now, progress.model_copy()))
-        while (
-            now - self._samples[1][0] > _WINDOW_SECONDS
-            and progress.done - self._samples[1][1].done >= 20
-        ):
-            self._samples.popleft()
-        then, before = self._samples[0]
-        progress.tokens_per_second = (progress.tokens - before.tokens) / (now - then)
-        if done := progress.done - before.done:
+        samples.append((now, progress.done, progress.tokens))
+        while len(samples) > 1 and self._is_old(*samples[1][:2], now):
+            samples.popleft()
+        then, done_then, tokens_then = samples[0]
+        if done := progress.done - done_then:
+            progress.tokens_per_second = (progress.tokens - tokens_then) / (now - then)
             progress.seconds_left = (progress.total - progress.done) * (now - then) / done
+
+    def _is_old(self, then: float, done_then: int, now: float) -> bool:
+        return now - then > _WINDOW_SECONDS and self._progress.done - done_then >= 20

@@ -2,50 +2,40 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from draftset.clock import Clock
 from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.generation.server import Server
 from draftset.launch.launcher import Launcher
-from draftset.servers.chat import ChatEngine
 from draftset.servers.checkup import Checkup, Expected
-from draftset.servers.connection import Connection
-from draftset.servers.engine import Disconnected, Engine, Fault
-from draftset.servers.health import trouble, wait_until_healthy
-from draftset.servers.info import read_load
-from draftset.servers.native import TOOL_STYLES, NativeEngine
-from draftset.servers.probes import check_server
+from draftset.servers.endpoints import Endpoint
+from draftset.servers.engine import Disconnected, Fault
 from draftset.servers.token_probes import one_token_call
 
 logger = logging.getLogger(__name__)
 
-_QUIET_SECONDS = 60  # with no reply for this long, ask whether it is still there
 _CANARY_SECONDS = 120
-_HUNG_SECONDS = 300  # SGLang's own watchdog has had its turn by then
 _ANY_CONTEXT = 1 << 30
+_BURST_TOKENS = 64
 
 
 class RemoteServer(Server):
+    """It is away until it is given a checkup that passed, or `watch` has made one."""
+
     def __init__(
-        self,
-        checkup: Checkup,
-        connection: Connection,
-        expected: Expected,
-        tokenizer: ChatTokenizer,
-        launcher: Launcher | None,
+        self, endpoint: Endpoint, expected: Expected, tokenizer: ChatTokenizer, clock: Clock
     ) -> None:
-        super().__init__(checkup.url, expected.settings.request_timeout)
-        self.launcher = launcher
-        self.is_wanted: Callable[[], bool] = lambda: True
-        self._connection = connection
+        super().__init__(endpoint.url, expected.settings.request_timeout, clock)
+        self.absence = "It has not been probed yet."
+        self._endpoint = endpoint
         self._expected = expected
         self._tokenizer = tokenizer
         self._canary: asyncio.Task[bool] | None = None
-        self._away_since = time.monotonic()
-        self._accept(checkup)
+        self._away_since = clock.monotonic()
 
     async def works(self) -> bool:
         if self._canary is None or self._canary.done():
@@ -53,26 +43,26 @@ class RemoteServer(Server):
         return await asyncio.shield(self._canary)
 
     async def probe_again(self) -> None:
-        self._accept(await check_server(self.name, self._connection.api_key, self._expected))
+        self.accept(await self._endpoint.probe(self._expected))
 
     def distrust(self, why: str) -> None:
         if self.engine is not None:
-            self._away_since = time.monotonic()
+            self._away_since = self.clock.monotonic()
         if why != self.absence:
             logger.warning("Not using %s for now. %s", self.name, why)
         self.engine, self.absence = None, why
 
     async def watch(self) -> None:
-        checked = time.monotonic()
+        checked = self.clock.monotonic()
         try:
             while True:
                 if self.engine is None:
                     await self._try_to_win_back()
                 elif (
                     self.seated
-                    and time.monotonic() - max(checked, self.last_reply) > _QUIET_SECONDS
+                    and self.clock.monotonic() - max(checked, self.last_reply) > self.clock.quiet
                 ):
-                    checked = time.monotonic()
+                    checked = self.clock.monotonic()
                     await self._check_for_a_hang()
                 else:
                     await self._follow_load()
@@ -80,7 +70,7 @@ class RemoteServer(Server):
             if self._canary:
                 self._canary.cancel()
 
-    def _accept(self, checkup: Checkup) -> None:
+    def accept(self, checkup: Checkup) -> None:
         if checkup.failure:
             self.distrust(checkup.failure)
             self.failed_probe = checkup.is_healthy
@@ -88,25 +78,39 @@ class RemoteServer(Server):
             self._info = checkup.info
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
-            self.admit(self._engine_for(checkup, context), checkup.info.slots, context)
+            engine = self._endpoint.engine(checkup, self._tokenizer, context)
+            self.admit(engine, checkup.info.slots, context)
 
-    def _engine_for(self, checkup: Checkup, context: int) -> Engine:
-        if checkup.engine == "chat":
-            return ChatEngine(self._connection, checkup.model, self._tokenizer, context)
-        style = TOOL_STYLES[checkup.tool_style]
-        return NativeEngine(self._connection, self._tokenizer, context, style)
+    async def count_slots(self, at_most: int) -> None:
+        """A burst of short replies, while its load is read."""
+        if self.engine is None or self.capacity.known_slots:
+            return
+        if await self._endpoint.load(self._info) is None:
+            return
+        call = replace(one_token_call(self._expected), max_tokens=_BURST_TOKENS)
+        requests = [self.engine.generate(call) for _ in range(at_most)]
+        burst = asyncio.gather(*requests, return_exceptions=True)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CANARY_SECONDS):
+                    while not burst.done() and (load := await self._endpoint.load(self._info)):
+                        self.capacity.saw_load(load, 0)
+                        await asyncio.sleep(0.02)
+        finally:
+            burst.cancel()
+            await asyncio.wait([burst])
 
     async def _follow_load(self) -> None:
-        await asyncio.sleep(0.5)
-        if load := await read_load(self._connection, self._info):
+        await asyncio.sleep(self.clock.tick)
+        if load := await self._endpoint.load(self._info):
             self.capacity.saw_load(load, self.seated)
             self.on_change()
         else:
-            await asyncio.sleep(2)
+            await asyncio.sleep(4 * self.clock.tick)
 
     async def _answers_a_plain_question(self) -> bool:
         """A health check is not enough: it can pass while every generation fails."""
-        started, problem = time.monotonic(), ""
+        started, problem = self.clock.monotonic(), ""
         for pause in (0, 0.3, 1):
             await asyncio.sleep(pause)
             if self.engine is None:
@@ -130,41 +134,40 @@ class RemoteServer(Server):
         """A frozen server or a dead link closes no connection."""
         for _ in range(2):
             with suppress(Fault):
-                if problem := await trouble(self._connection):  # it may be finishing its requests
+                if problem := await self._endpoint.trouble():  # it may be finishing its requests
                     self.distrust(f"No reply has come for a while, and {problem}.")
                 return
         self.distrust("It has stopped answering.")
         self.give_up_requests()
 
     async def _try_to_win_back(self) -> None:
-        if time.monotonic() - max(self._away_since, self.last_reply) > _HUNG_SECONDS:
+        if self.clock.monotonic() - max(self._away_since, self.last_reply) > self.clock.hung:
             self.give_up_requests()
         if self.is_wanted():
             try:
-                if self.launcher:
-                    await self._revive(self.launcher)
-                if not await trouble(self._connection):
+                if self._endpoint.launcher:
+                    await self._revive(self._endpoint.launcher)
+                if not await self._endpoint.trouble():
                     await self.probe_again()
             except DraftsetError as error:
                 self.distrust(str(error))
             except Fault:
                 self.failed_probe = False
         if self.engine is not None:
-            logger.info("%s passed the probes, and is in use again.", self.name)
+            logger.info("%s passed the probes, and is in use.", self.name)
         else:
-            await asyncio.sleep(min(30, 0.5 + (time.monotonic() - self._away_since) / 20))
+            await asyncio.sleep(min(30, 0.5 + (self.clock.monotonic() - self._away_since) / 20))
 
     async def _revive(self, launcher: Launcher) -> None:
         log = await asyncio.to_thread(launcher.death)
-        is_hung = log is None and time.monotonic() - self._away_since > _HUNG_SECONDS
+        is_hung = log is None and self.clock.monotonic() - self._away_since > self.clock.hung
         if is_hung:
             await asyncio.to_thread(launcher.up)  # perhaps only the tunnel was down
             with suppress(Fault):
-                is_hung = bool(await trouble(self._connection))
+                is_hung = bool(await self._endpoint.trouble())
         if log is not None:
-            logger.warning("The server died, and is being restarted. Its log ends:\n%s", log)
+            logger.warning("The server died, and is being restarted.\n%s", log)
         await asyncio.to_thread(launcher.restart if is_hung else launcher.up)
         if log is not None or is_hung:
-            timeout = self._expected.settings.start_timeout
-            await wait_until_healthy(self.name, self._connection.api_key, timeout, launcher.death)
-            self._away_since = time.monotonic()
+            await self._endpoint.wait_until_healthy(self._expected.settings.start_timeout)
+            self._away_since = self.clock.monotonic()

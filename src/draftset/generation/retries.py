@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 
+from draftset.clock import Clock
 from draftset.generation.fleet import CRASHES_TO_BLAME, Seat
 from draftset.records import Call, Reply
 from draftset.servers.engine import Busy, Fault
@@ -12,27 +13,28 @@ logger = logging.getLogger(__name__)
 
 _TRIES = 6
 _REFUSALS_PER_TRY = 8
-_LONGEST_PAUSE = 5.0
 
 
-async def answer(call: Call, seat: Seat) -> Reply:
+async def answer(call: Call, seat: Seat, begun: Reply | None = None) -> Reply:
     """A try is spent only when the server is shown to work, so an outage spends none."""
     tries = refusals = 0
     seat.count_crashes(0)
     while True:
         server = await seat.take()
         try:
-            reply = await server.request(call)
+            reply = await server.request(call, begun)
         except Fault as error:
             fault, seat.home = error, None
         else:
             seat.home, seat.failed_on = server, None
             return reply
+        if server.has_left:
+            continue
         if isinstance(fault, Busy):
             server.capacity.saw_refusal(server.seated)
             refusals += 1
             if refusals % _REFUSALS_PER_TRY:
-                await _pause(refusals)  # in its seat, where a newcomer would be refused too
+                await _pause(refusals, server.clock)  # in its seat: a newcomer would be refused too
                 continue
         if await server.works():
             tries += 1
@@ -43,7 +45,7 @@ async def answer(call: Call, seat: Seat) -> Reply:
                 )
                 return Reply.failed("error", str(fault))
             seat.leave()
-            await _pause(tries)
+            await _pause(tries, server.clock)
         elif not isinstance(fault, Busy):
             seat.count_crashes(seat.crashes + 1)
             if seat.crashes == CRASHES_TO_BLAME:
@@ -52,5 +54,6 @@ async def answer(call: Call, seat: Seat) -> Reply:
                 return Reply.failed("crash", problem)
 
 
-async def _pause(failures: int) -> None:
-    await asyncio.sleep(random.uniform(0.5, 1) * min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 6)))
+async def _pause(failures: int, clock: Clock) -> None:
+    longest = min(clock.longest_retry_pause, 0.1 * 2 ** min(failures, 6))
+    await asyncio.sleep(random.uniform(0.5, 1) * longest)

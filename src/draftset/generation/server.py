@@ -1,10 +1,10 @@
 """One member of the fleet: an engine, its room, and whether it can be trusted right now."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable
 
+from draftset.clock import Clock
 from draftset.generation.capacity import Capacity
 from draftset.records import Call, Reply
 from draftset.servers.engine import Engine, Fault
@@ -13,40 +13,43 @@ from draftset.servers.engine import Engine, Fault
 class Server:
     """As it stands, this serves the embedded engine, which is never away."""
 
-    def __init__(self, name: str, request_timeout: float | None) -> None:
+    def __init__(self, name: str, request_timeout: float | None, clock: Clock) -> None:
         self.name = name
+        self.clock = clock
         self.engine: Engine | None = None  # None while it is away
-        self.capacity = Capacity(0)
+        self.capacity = Capacity(0, clock)
         self.context = 0
         self.seated = 0
         self.suspects: Counter[int] = Counter()  # seated calls, by the crashes that they saw
         self.absence = ""  # why it is away
         self.failed_probe = False
-        self.last_reply = time.monotonic()
+        self.has_left = False
+        self.last_reply = self.clock.monotonic()
         self.on_change: Callable[[], None] = lambda: None
+        self.is_wanted: Callable[[], bool] = lambda: True  # not while the run is paused
         self._request_timeout = request_timeout
         self._deadlines: set[asyncio.Timeout] = set()
 
     def admit(self, engine: Engine, slots: int, context: int) -> None:
-        self.engine, self.capacity, self.context = engine, Capacity(slots), context
+        self.engine, self.capacity, self.context = engine, Capacity(slots, self.clock), context
         self.absence, self.failed_probe = "", False
-        self.last_reply = time.monotonic()
+        self.last_reply = self.clock.monotonic()
         self.on_change()
 
-    async def request(self, call: Call) -> Reply:
+    async def request(self, call: Call, begun: Reply | None = None) -> Reply:
         if self.engine is None:
             raise Fault(f"{self.name} is away")
-        started, company = time.monotonic(), self.seated
+        started, company = self.clock.monotonic(), self.seated
         try:
             async with asyncio.timeout(self._timeout(call)) as deadline:
                 self._deadlines.add(deadline)
-                reply = await self.engine.generate(call)
+                reply = await self.engine.generate(call, begun)
         except TimeoutError:
-            raise Fault(f"no reply after {time.monotonic() - started:.0f} s") from None
+            raise Fault(f"no reply after {self.clock.monotonic() - started:.0f} s") from None
         finally:
             self._deadlines.discard(deadline)
-        if tokens := len(reply.output_ids):
-            self.last_reply = time.monotonic()
+        if (tokens := len(reply.output_ids) - len(begun.output_ids if begun else ())) > 0:
+            self.last_reply = self.clock.monotonic()
             self.capacity.saw_reply(self.last_reply - started, tokens, company, self.seated)
         return reply
 
@@ -64,6 +67,9 @@ class Server:
 
     def distrust(self, why: str) -> None:
         """Send it nothing more until it passes the probes again."""
+
+    async def count_slots(self, at_most: int) -> None:
+        """Find how many requests it runs at once, if it does not say."""
 
     async def watch(self) -> None:
         """Runs for as long as the fleet does."""

@@ -5,22 +5,28 @@ from dataclasses import dataclass
 from itertools import islice
 
 from draftset.ledger.turns import turns_of
-from draftset.ledger.walk import Lookup, Redo, Walk
+from draftset.ledger.walk import Lookup, Redo, Walk, reason_to_reject
 from draftset.prompts.selection import Selection, conversations
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recipe.gates import GateSettings
 from draftset.recipe.sampling import Sampling
-from draftset.storage import Folder
+from draftset.store.attempts import AttemptHead, Judge
+from draftset.store.keys import Keys
+from draftset.store.store import Store
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """All that a stage needs of one dataset. It is small, so it can travel to a Dask worker."""
+
     selection: Selection
     settings: DatasetSettings
     sampling: Sampling
     gates: GateSettings
-    lookup: Lookup
-    output: Folder
+    store: Store
+    rules: Judge
+    keys: Keys
+    stand_ins: Keys | None = None  # of imported attempts that may take a first sample's place
     pilot: int = 0  # look only at this many conversations
 
     @property
@@ -31,12 +37,18 @@ class Ledger:
     def budget(self) -> float:
         return self.settings.token_budget or float("inf")
 
+    def reason(self, attempt: AttemptHead) -> str:
+        return reason_to_reject(attempt, self.gates.truncated is None)
+
     def walks(self, redo: Redo | None = None) -> Iterator[list[Walk]]:
         """Each conversation's samples, in the seeded order, until the budget is filled."""
+        index = self.store.index(self.rules)
+        lookup = Lookup(index, self.keys, self.stand_ins, self.gates.truncated is None)
         tokens, samples = 0, range(self.settings.samples)
-        for conversation in islice(conversations(self.selection, self.output), self.pilot or None):
+        selected = conversations(self.selection, self.store.output)
+        for conversation in islice(selected, self.pilot or None):
             walks = [
-                Walk(conversation, sample, turns_of(conversation, self.settings), self.lookup, redo)
+                Walk(conversation, sample, turns_of(conversation, self.settings), lookup, redo)
                 for sample in samples
             ]
             if self.settings.token_budget:

@@ -1,7 +1,7 @@
 """Following one sample of one conversation through the store, call by call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from draftset.ledger.turns import Turns
@@ -28,6 +28,9 @@ class Redo:
     rejects: bool = False
     context: int = 0  # prompts that ran into a smaller context than this
     refresh_until: float = 0  # whole conversations last made by this time
+
+    def with_context(self, context: int) -> "Redo":
+        return replace(self, context=context)
 
     def wants(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
         if current.finish_reason == "too_long" and current.context_limit < self.context:
@@ -97,6 +100,10 @@ class Walk:
         return self.steps[-1].attempt if self.steps and self.turns.chained else None
 
     @property
+    def is_refresh(self) -> bool:
+        return self._redo is not None and 0 < self.last_made <= self._redo.refresh_until
+
+    @property
     def supervised_tokens(self) -> int:
         return sum(step.attempt.output_tokens for step in self.steps if not step.reason)
 
@@ -136,8 +143,7 @@ class Walk:
     def _is_due(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
         if self._redo is None:
             return False
-        is_refreshed = 0 < self.last_made <= self._redo.refresh_until
-        return is_refreshed or self._redo.wants(current, newest, reason)
+        return self.is_refresh or self._redo.wants(current, newest, reason)
 
     def _key(self, keys: Keys) -> str:
         parent = self.parent

@@ -1,1 +1,1 @@
-"""The steps of a run, as plain functions that the Prefect tasks call."""
+"""The stages of a run, as plain functions, and what they share."""

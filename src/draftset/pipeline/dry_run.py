@@ -2,26 +2,19 @@
 
 from tempfile import TemporaryDirectory
 
-from draftset.job import Job
-from draftset.pipeline.order import Order
-from draftset.pipeline.planning import describe, plan_dataset
-from draftset.prompts.prepare import prepare
-from draftset.prompts.selection import select
+from draftset.pipeline.conductor import Conductor
+from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan
+from draftset.pipeline.run import Run
 from draftset.storage import Folder
+from draftset.store.store import Store
 
 
-def dry_run(job: Job, order: Order) -> list[str]:
-    recipe, tokens = job.recipe, job.control_tokens
+async def dry_run(run: Run, tasks: Conductor) -> None:
     with TemporaryDirectory(prefix="draftset-") as scratch:
-        if job.store.exists():
-            job.store.journal.copy_to_segments()
+        if run.store.exists():
+            run.store.journal.copy_to_segments()
         else:
-            job = job.at(Folder(scratch, job.output.options))
-        prepared = {name: prepare(recipe, name, tokens, job.output) for name in recipe.datasets}
-        selections = select(recipe, prepared, tokens, job.output)
-        refresh, is_rerun = order.refresh_share(recipe), bool(order.only)
-        plans = {
-            name: plan_dataset(job, selections[name], refresh=refresh, is_rerun=is_rerun)
-            for name in order.datasets(recipe)
-        }
-        return describe(job, selections, plans)
+            run.store = Store(Folder(scratch, run.store.output.options))
+        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+        ledgers = await tasks.one(select, prepared, run)
+        await announce(await tasks.each(plan, to_plan(ledgers, run), run), run)

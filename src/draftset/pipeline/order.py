@@ -1,36 +1,49 @@
 """An order: a recipe, and what one run is asked to do with it. It holds no secret, because Prefect
 stores and shows a flow's parameters."""
 
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from draftset.commands import Commands
 from draftset.errors import InputError
-from draftset.job import Job, Secrets, output_of
 from draftset.prompts.prepare import fingerprint
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
 from draftset.settings import parse_share
+from draftset.storage import Folder
 
 
 class Order(BaseModel, frozen=True):
+    action: Literal["generate", "publish", "import", "check"] = "generate"
     recipe: str = ""
     overrides: dict[str, Any] = {}  # by dotted key
     loaded: Recipe | None = Field(default=None, exclude=True)  # in place of the two above
     only: list[str] = []
-    refresh: float | None = None
+    refresh: float | str | None = None  # as it was typed
     pilot: int = 0
+    partial: bool = False
+    files: dict[str, str] = {}  # to import, by dataset name
     command: str = "draftset run RECIPE"  # starts this again, for messages
     rerun_form: str = ""  # the deployment that does the same from the UI
+
+    @property
+    def writes_attempts(self) -> bool:
+        """Such a run holds the output's lease. The others work beside it."""
+        return self.action in ("generate", "import")
 
     def load(self) -> Recipe:
         return self.loaded or load_recipe(
             Path(self.recipe) if self.recipe else None, self.overrides
         )
 
-    def job(self, recipe: Recipe, secrets: Secrets) -> Job:
-        """Finds every fault that can be found without reading a row or starting a server."""
+    def check(self, recipe: Recipe, output: Folder) -> None:
+        """Finds the faults in its datasets that can be found without reading a row."""
+        if self.action in ("import", "check"):
+            return
+        self.refresh_share(recipe)
         if not recipe.datasets:
             raise InputError(
                 "There are no datasets. Add `datasets` to the recipe, or pass --dataset."
@@ -39,25 +52,19 @@ class Order(BaseModel, frozen=True):
             raise InputError(
                 f"There is no dataset {unknown[0]!r}. The recipe has {', '.join(recipe.datasets)}."
             )
-        output = output_of(recipe, secrets)
         for name in recipe.datasets:
             fingerprint(recipe, name, [], output)
-        return Job(
-            recipe,
-            secrets,
-            command=self.command,
-            recipe_file=self.recipe if "output.path" not in self.overrides else "",
-            rerun_form=self.rerun_form,
-            pilot=self.pilot,
-        )
 
-    def datasets(self, recipe: Recipe) -> list[str]:
-        return [name for name in recipe.datasets if not self.only or name in self.only]
+    def commands(self, output: Folder) -> Commands:
+        # An S3 URL alone would lack the recipe's endpoint and keys.
+        by_recipe = output.options and self.recipe and "output.path" not in self.overrides
+        argument = shlex.quote(self.recipe if by_recipe else output.url)
+        return Commands(self.command, argument, self.rerun_form)
 
     def refresh_share(self, recipe: Recipe) -> float:
         """The recipe's share is for its nightly runs, not for a pilot or a rerun."""
         if self.refresh is not None:
-            return self.refresh
+            return share_given_as("refresh", self.refresh)
         return 0 if self.only or self.pilot else recipe.refresh
 
 

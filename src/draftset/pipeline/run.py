@@ -1,147 +1,136 @@
-"""One run's hold on an output: the lease, the log, its published state, and the tidying up."""
+"""One run: what it was given, its hold on the output, and how it ends."""
 
-import logging
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from logging.handlers import RotatingFileHandler
-from typing import Self
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property
 
-from draftset.errors import DraftsetError, StoppedEarly
-from draftset.generation.dispatcher import Dispatcher
-from draftset.generation.progress import Progress
-from draftset.job import Job
-from draftset.launch.launcher import launcher_for
-from draftset.pipeline.log import logging_to
-from draftset.pipeline.state import STATE_FILE, RunState, ServerState
-from draftset.storage import Folder
+from draftset.access import Secrets, api_key_of, output_of
+from draftset.clock import REAL_TIME, Clock
+from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
+from draftset.generation.brake import Brake
+from draftset.generation.progress import Phase
+from draftset.model import Model
+from draftset.pipeline.conductor import Conductor
+from draftset.pipeline.imports import import_recipe
+from draftset.pipeline.log import keeping_a_log
+from draftset.pipeline.order import Order
+from draftset.pipeline.reports import write_failure_report
+from draftset.pipeline.results import Results
+from draftset.pipeline.state import RunState, read_state, sharing_state
+from draftset.pipeline.summary import Summary, summarise
+from draftset.prompts.selection import prune
+from draftset.recipe.recipe import Recipe
+from draftset.servers.endpoints import Launch
+from draftset.store.store import Store
 
-logger = logging.getLogger(__name__)
-
-_LOCAL_SECONDS = 0.5
-_SHARED_SECONDS = 5
-
-
-class _LogFile(RotatingFileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """The journal reports a full disk. A traceback for each lost line would bury that."""
+Flow = Callable[["Run", Conductor], Awaitable[None]]
 
 
 class Run:
-    """Leaving the `with` block never awaits, as a cancelled flow's awaits are cancelled too."""
+    def __init__(
+        self,
+        order: Order,
+        recipe: Recipe,
+        secrets: Secrets,
+        brake: Brake | None = None,
+        clock: Clock = REAL_TIME,
+    ) -> None:
+        """It loads the tokenizer, so it takes a while."""
+        self.order = order
+        self.brake = brake or Brake()
+        self.clock = clock
+        self.store = Store(output_of(recipe, secrets))
+        order.check(recipe, self.store.output)
+        self.recipe = import_recipe(recipe, self.store, order.files) if order.files else recipe
+        self.model = Model(self.recipe)
+        self.commands = order.commands(self.store.output)
+        self.lease = self.store.lease()
+        self.state = RunState(token=self.lease.token, started=clock.now(), updated=clock.now())
+        self.results = Results()
+        self.alert: Callable[[str, str], None] = lambda what, cause: None
+        self._secrets = secrets
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.lease = job.store.lease()
-        self.launcher = None if job.imported else launcher_for(job.recipe, job.family, job.api_key)
-        self.state = RunState(token=self.lease.token, started=time.time(), updated=time.time())
-        self.stop_at = job.recipe.schedule.stop_at(self.state.started)
-        self._dispatcher: Dispatcher | None = None
-        self._ended = threading.Event()
-        self._exits = ExitStack()
+    @cached_property
+    def launch(self) -> Launch:
+        key = api_key_of(self.recipe, self._secrets)
+        return Launch(self.recipe, self.model.family, key, self.clock)
 
-    def __enter__(self) -> Self:
-        store = self.job.store
-        with ExitStack() as exits:
-            store.create()
-            exits.enter_context(self.lease)
-            exits.enter_context(self._logging())
-            exits.enter_context(self._reporting())
-            store.journal.seal()
-            if not self.job.imported:
-                store.write_note("recipe", self.job.recipe.without_server())
-            self._exits = exits.pop_all()
-        return self
+    @property
+    def names(self) -> dict[str, str]:
+        return {name: name for name in self.recipe.datasets}
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._exits:
-            if error is not None:
-                self.stop_server()
-                with suppress(DraftsetError):  # the journal keeps them for the next run
-                    self.job.store.journal.seal()
-            self.state.phase = "ended"
-            self.state.exit_status, self.state.message = _ending(error, self.state.message)
-            logger.debug("The run ended: %s", self.state.message)
+    async def perform(self, flow: Flow, tasks: Conductor) -> Summary:
+        """However the flow ends, its replies are sealed and its state says how."""
+        failure: DraftsetError | None = Stopped(StopCause.REQUEST)  # if this is cancelled
+        is_holding = False
+        with ExitStack() as held:
+            try:
+                if self.order.writes_attempts:
+                    await self._take_the_output(held)
+                    is_holding = True
+                elif self.order.action == "publish":
+                    self.store.require()
+                    await asyncio.to_thread(self.store.journal.copy_to_segments)
+                self.state.phase = Phase.READING
+                await flow(self, tasks)
+                if self.order.action == "generate":
+                    await asyncio.to_thread(self._tidy_caches)
+                failure = None
+            except Exception as error:
+                failure = as_failure(error)
+            finally:
+                # Nothing here awaits, because a cancelled flow's awaits are cancelled too.
+                if failure and is_holding:
+                    self._save_what_there_is(failure)
+                summary = self._conclude(failure)
+        return summary
 
-    def enter(self, phase: str) -> None:
-        self.state.phase = phase
+    async def _take_the_output(self, held: ExitStack) -> None:
+        store, state = self.store, self.state
+        store.create()
+        last = read_state(store)
+        is_resumed = bool(last and state.id and last.id == state.id)
+        # The process that was suspended may still be waiting for its last replies.
+        await self.brake.guard(self.lease.take(held, float("inf") if is_resumed else 0))
+        if last and is_resumed:
+            state.refresh_until = last.refresh_until
+        held.enter_context(sharing_state(state, store, self.lease, self.clock))
+        held.enter_context(keeping_a_log(store))
+        await asyncio.to_thread(store.journal.seal)
+        if not self.order.files:
+            store.write_note("recipe", self.recipe.without_server())
 
-    def stop_server(self) -> None:
-        """Also one that a dead run left behind."""
-        if self.launcher and not self.lease.is_lost and self.launcher.down():
-            logger.info("Stopped the server.")
+    def _tidy_caches(self) -> None:
+        store, ledgers = self.store, list(self.results.ledgers.values())
+        store.index(ledgers[0].rules).save()
+        prune([ledger.selection for ledger in ledgers], store.output)
+        for folder in store.output, store.folder, store.segments.folder:
+            folder.clear_drafts()
 
-    @contextmanager
-    def generating(self, dispatcher: Dispatcher, progress: dict[str, Progress]) -> Iterator[None]:
-        self.enter("generating")
-        self._dispatcher, self.state.progress = dispatcher, progress
-        started = time.monotonic()
-        try:
-            yield
-        finally:
-            self._dispatcher = None
-            self.state.generating_seconds = time.monotonic() - started
-
-    def snapshot(self) -> RunState:
-        state = self.state.model_copy(update={"updated": time.time()})
-        if dispatcher := self._dispatcher:
-            fleet = dispatcher.fleet
-            state.phase = dispatcher.condition or state.phase
-            state.servers = [
-                ServerState(
-                    name=s.name, in_flight=s.seated, limit=fleet.limit(s), absence=s.absence
-                )
-                for s in fleet.servers
-            ]
-        return state
-
-    @contextmanager
-    def _logging(self) -> Iterator[None]:
-        """Prefect drops log lines while its API is down, so a copy stays here."""
-        folder = Folder(self.job.store.local)
-        folder.write(STATE_FILE, self.snapshot().model_dump_json().encode())
-        handler = _LogFile(folder.path("run.log"), "a", 10_000_000, 1, "utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        try:
-            with logging_to(handler):
-                yield
-        finally:
-            with suppress(OSError):
-                handler.close()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        store = self.job.store
-        places = (Folder(store.local), _LOCAL_SECONDS), (store.folder, _SHARED_SECONDS)
-        threads = [threading.Thread(target=self._report, args=p, daemon=True) for p in places]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            self._ended.set()
-            for thread in threads:
-                thread.join(_SHARED_SECONDS)
-
-    def _report(self, folder: Folder, interval: float) -> None:
-        is_last = False
-        while not self.lease.is_lost:
+    def _save_what_there_is(self, failure: DraftsetError) -> None:
+        with suppress(DraftsetError):  # the journal keeps them for the next run
+            self.store.journal.seal()
+        if not isinstance(failure, StoppedEarly | Bug):
             with suppress(DraftsetError):
-                folder.write(STATE_FILE, self.snapshot().model_dump_json().encode())
-            if is_last:
-                return
-            is_last = self._ended.wait(interval)
+                self.results.failure_report = write_failure_report(
+                    self.store.output, self.model, self.state.accounts, str(failure)
+                )
+
+    def _conclude(self, failure: DraftsetError | None) -> Summary:
+        state = self.state
+        summary = summarise(self.order, state, self.results, self.commands, failure)
+        state.phase, state.message = Phase.ENDED, summary.text
+        state.exit_status = failure.exit_status if failure else 0
+        summary.log()
+        if failure and summary.rest:  # for a program that is given only the exception
+            failure.add_note("\n".join(summary.rest))
+        return summary
 
 
-def _ending(error: BaseException | None, summary: str) -> tuple[int, str]:
-    if error is None:
-        return 0, summary
+def as_failure(error: Exception) -> DraftsetError:
     if isinstance(error, DraftsetError):
-        return error.exit_status, str(error)
-    if isinstance(error, Exception):
-        return DraftsetError.exit_status, f"{type(error).__name__}: {error}"
-    return StoppedEarly.exit_status, INTERRUPTED
-
-
-INTERRUPTED = "Stopped on request. Replies are stored, and the next run goes on from here."
+        return error
+    bug = Bug(f"{type(error).__name__}: {error}")
+    bug.__cause__ = error
+    return bug

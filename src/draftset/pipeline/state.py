@@ -1,33 +1,45 @@
-"""What a run says of itself, for `draftset status` and the progress display."""
+"""What a run says of itself, for `draftset status`, the terminal and the next run."""
 
-from pydantic import BaseModel
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from enum import StrEnum
 
+from draftset.clock import Clock
+from draftset.errors import DraftsetError, StoppedEarly
 from draftset.gates.account import Account
-from draftset.generation.progress import Progress
+from draftset.generation.progress import Activity
 from draftset.storage import Folder
+from draftset.store.lease import Lease
 from draftset.store.store import Store
 
-STATE_FILE = "run.json"
+_STATE_FILE = "run.json"
+_LOCAL_SECONDS = 0.5
+_SHARED_SECONDS = 5
 
 
-class ServerState(BaseModel):
-    name: str
-    in_flight: int
-    limit: int
-    absence: str
+class Ending(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    DIED = "died"
 
 
-class RunState(BaseModel):
+class RunState(Activity):
     token: str  # of its lease
+    id: str = ""  # Prefect's, which a resumed run shares with the one that was suspended
     started: float
     updated: float
-    phase: str = "starting"
-    progress: dict[str, Progress] = {}
-    servers: list[ServerState] = []
-    generating_seconds: float = 0
+    refresh_until: dict[str, float] = {}
     accounts: dict[str, Account] = {}
     exit_status: int | None = None  # None until it ends, and for good if it is killed
     message: str = ""
+
+    @property
+    def ending(self) -> Ending:
+        """Of a run that no longer holds the lease."""
+        endings = {None: Ending.DIED, 0: Ending.DONE, StoppedEarly.exit_status: Ending.STOPPED}
+        return endings.get(self.exit_status, Ending.FAILED)
 
 
 def read_state(store: Store) -> RunState | None:
@@ -41,5 +53,35 @@ def read_local_state(store: Store) -> RunState | None:
 
 
 def _read(folder: Folder) -> RunState | None:
-    data = folder.read(STATE_FILE)
+    data = folder.read(_STATE_FILE)
     return RunState.model_validate_json(data) if data else None
+
+
+@contextmanager
+def sharing_state(state: RunState, store: Store, lease: Lease, clock: Clock) -> Iterator[None]:
+    ended, local = threading.Event(), Folder(store.local)
+
+    def write(folder: Folder) -> None:
+        state.updated = clock.now()
+        folder.write(_STATE_FILE, state.model_dump_json().encode())
+
+    def keep_writing(folder: Folder, interval: float) -> None:
+        is_last = False
+        while not lease.is_lost:
+            with suppress(DraftsetError):
+                write(folder)
+            if is_last:
+                return
+            is_last = ended.wait(interval)
+
+    write(local)  # here, so that a folder that cannot be written fails the run
+    places = (local, _LOCAL_SECONDS), (store.folder, _SHARED_SECONDS)
+    threads = [threading.Thread(target=keep_writing, args=each, daemon=True) for each in places]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        for thread in threads:
+            thread.join(_SHARED_SECONDS)

@@ -11,6 +11,7 @@ from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
+from draftset.errors import InputError
 from draftset.prompts.skips import MAX_ROW_SIZE
 
 # The line (or, in a binary file, the row) and what stands there: a value or a Skip.
@@ -33,6 +34,14 @@ class Unreadable(Exception):
         super().__init__(line, problem)
         self.line = line
         self.problem = problem
+
+
+class ColumnsUnclear(InputError):
+    """The source needs its columns named, which a recipe and a command do in different ways."""
+
+
+class NoPromptColumn(Unreadable):
+    """A table's header names no column that could hold the prompt."""
 
 
 def format_of(name: str) -> str:

@@ -12,7 +12,15 @@ import pyarrow as pa
 from draftset.errors import InputError
 from draftset.prompts import skips
 from draftset.prompts.columnar import arrow_rows, parquet_rows
-from draftset.prompts.files import FORMATS, Rows, SourceFile, Unreadable, format_of
+from draftset.prompts.files import (
+    FORMATS,
+    ColumnsUnclear,
+    NoPromptColumn,
+    Rows,
+    SourceFile,
+    Unreadable,
+    format_of,
+)
 from draftset.prompts.jsonfiles import json_rows
 from draftset.prompts.messages import standardise
 from draftset.prompts.shapes import Shapes
@@ -57,7 +65,9 @@ def read_located(source: Source, settings: SourceSettings) -> Iterator[Entry]:
                 outcome = skip.with_traceback(None)
             yield Entry(f"{name}:{line}", row, outcome)
     if absent := shapes.absent_columns():
-        raise InputError(f"No row of {settings.source} has the column {absent}. Check `columns`.")
+        raise ColumnsUnclear(
+            f"No row of {settings.source} has the column {absent}. Check `columns`."
+        )
 
 
 class RowCounts:
@@ -93,7 +103,7 @@ class RowCounts:
         lines += [f"{self._first[reason]} ({n:,} like it)" for reason, n in bad.most_common(3)]
         shape = bad.most_common(1)[0][0] == "unknown_shape"
         lines.append(_SHAPE_ADVICE if shape else "Mend these rows, or remove them.")
-        raise InputError("\n  ".join(lines))
+        raise (ColumnsUnclear if shape else InputError)("\n  ".join(lines))
 
 
 def _rows(file: SourceFile, shapes: Shapes, header: bool) -> Rows:
@@ -109,7 +119,8 @@ def _rows(file: SourceFile, shapes: Shapes, header: bool) -> Rows:
         else:
             yield from {".parquet": parquet_rows, ".arrow": arrow_rows}.get(kind, json_rows)(file)
     except Unreadable as fault:
-        raise InputError(f"Cannot read {name}:{fault.line}: {fault.problem}") from None
+        refusal = ColumnsUnclear if isinstance(fault, NoPromptColumn) else InputError
+        raise refusal(f"Cannot read {name}:{fault.line}: {fault.problem}") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
         raise InputError(
             f"Cannot read {name}: {printable(str(error).strip())}\n"

@@ -6,7 +6,14 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, TypeAlias
 
-from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines, format_of
+from draftset.prompts.files import (
+    NoPromptColumn,
+    Rows,
+    SourceFile,
+    Unreadable,
+    bounded_lines,
+    format_of,
+)
 from draftset.prompts.shapes import listed
 from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_large
 
@@ -101,7 +108,7 @@ def _no_header(heads: dict[str, list[tuple[int, list[str]]]]) -> tuple[str, int,
     line, cells = max(heads[separator], key=lambda record: len(_names(record[1])))
     if "\0" in "".join(cells):
         raise Unreadable(line, bad_text().detail)
-    raise Unreadable(
+    raise NoPromptColumn(
         line,
         f"no prompt among the columns {listed(cells)}\n"
         "  If that is the header, name the column with `columns: {prompt: NAME}`.\n"

@@ -104,7 +104,7 @@ class ChatEngine:
         self._tokenizer = tokenizer
         self._context = context
 
-    async def generate(self, call: Call) -> Reply:
+    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
         # As the native engine does: some copies of Kimi's config name the wrong stop token.
         body = request_body(self._model, call) | {"stop_token_ids": self._tokenizer.stop_ids}
         if call.max_tokens >= self._context:

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
+from draftset.model import Model
+from draftset.recipe.recipe import Recipe
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings
 from draftset.servers.info import ServerInfo
@@ -29,6 +31,22 @@ class Expected:
     model_names: list[str] = field(default_factory=list)  # any of these will do; none means any
     tokenizer: ChatTokenizer | None = None
     settings: ServerSettings = field(default_factory=ServerSettings)
+    block: str = ""  # the server block that gives the key, or would
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, datasets: list[str], needs_tools: bool) -> "Expected":
+        samplings = [model.samplings[name] for name in datasets]
+        return cls(
+            family=model.family,
+            sampling=max(
+                samplings or [model.sampling(recipe.sampling)], key=lambda each: each.thinking
+            ),
+            needs_tools=needs_tools,
+            model_names=list(filter(None, [recipe.model.id, recipe.server.model_path])),
+            tokenizer=model.tokenizer,
+            settings=recipe.server,
+            block=recipe.server.block,
+        )
 
 
 class Probe(BaseModel, frozen=True):

@@ -40,7 +40,7 @@ class EmbeddedEngine:
         self._worker = threading.Thread(target=self._work, name="embedded-engine", daemon=True)
         self._worker.start()
 
-    async def generate(self, call: Call) -> Reply:
+    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
         try:
             prompt_ids = self._tokenizer.prompt_ids(call)
         except TemplateError as error:

@@ -9,8 +9,12 @@ CONTEXT_MARGIN = 6
 
 
 class Engine(Protocol):
-    async def generate(self, call: Call) -> Reply:
-        """A failure that retrying cannot mend is a Reply. Any other raises a Fault."""
+    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
+        """A failure that retrying cannot mend is a Reply. Any other raises a Fault.
+
+        With `begun`, an unfinished reply to the same call, an engine that takes ids goes on from
+        its last token, and any other starts again. Either way, the whole reply is returned.
+        """
 
 
 class Fault(Exception):

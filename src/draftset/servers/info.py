@@ -12,8 +12,6 @@ from pydantic import BaseModel
 from draftset.servers.connection import Connection
 from draftset.servers.engine import CONTEXT_MARGIN
 
-_LOAD_SECONDS = 5
-
 
 class ServerInfo(BaseModel, frozen=True):
     """An allow-list: SGLang 0.5.9 returns its API key among the rest."""
@@ -48,10 +46,10 @@ async def read_info(connection: Connection) -> ServerInfo:
     )
 
 
-async def read_load(connection: Connection, info: ServerInfo) -> Load | None:
+async def read_load(connection: Connection, info: ServerInfo, timeout: float) -> Load | None:
     if not info.workers:
-        return await _own_load(connection)
-    loads = await asyncio.gather(*(_own_load(connection.to(url)) for url in info.workers))
+        return await _own_load(connection, timeout)
+    loads = await asyncio.gather(*(_own_load(connection.to(url), timeout) for url in info.workers))
     known = [load for load in loads if load]
     if not known:
         return None
@@ -101,8 +99,8 @@ async def _workers_info(connection: Connection) -> dict[str, ServerInfo]:
     return {url: info for url, info in zip(urls, infos, strict=True) if info.version}
 
 
-async def _own_load(connection: Connection) -> Load | None:
-    ask = partial(connection.ask, timeout=_LOAD_SECONDS)
+async def _own_load(connection: Connection, timeout: float) -> Load | None:
+    ask = partial(connection.ask, timeout=timeout)
     with suppress(KeyError, TypeError, ValueError):
         if ranks := _dicts(_dict(await ask("/v1/loads")).get("loads")):
             return Load(

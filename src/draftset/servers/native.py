@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, Reply, TokenIds, Tool
+from draftset.records import NO_IDS, Call, Reply, TokenIds, Tool
 from draftset.servers.connection import Connection
 from draftset.servers.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
 
@@ -58,34 +58,39 @@ class NativeEngine:
         self._context = context
         self._style = style
 
-    async def generate(self, call: Call) -> Reply:
+    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
         try:
-            # In a thread: a long agent trace takes a tenth of a second to tokenize.
-            prompt_ids = await asyncio.to_thread(
-                styled_prompt_ids, self._tokenizer, call, self._style
-            )
+            prompt_ids = begun.prompt_ids if begun else await self._render(call)
         except TemplateError as error:
             return Reply.failed("template_error", str(error))
-        room = self._context - CONTEXT_MARGIN - len(prompt_ids)
+        stored = begun.output_ids if begun else NO_IDS
+        input_ids = np.concatenate([prompt_ids, stored])
+        room = min(self._context - CONTEXT_MARGIN - len(input_ids), call.max_tokens - len(stored))
         if room < 1:
-            return too_long(len(prompt_ids), self._context)
+            return begun or too_long(len(prompt_ids), self._context)
         try:
-            generated = await self._request(call, prompt_ids, room)
+            generated = await self._request(call, input_ids, room)
         except Invalid as refusal:
             return Reply.failed("error", str(refusal))
         meta, output_ids = generated.meta_info, np.array(generated.output_ids, np.int32)
         ending = meta.finish_reason
         stop_ids = self._tokenizer.stop_ids
         finish = finish_reason(ending.get("type"), ending.get("matched"), output_ids, stop_ids)
-        if (meta.prompt_tokens, meta.completion_tokens) != (len(prompt_ids), len(output_ids)):
+        if (meta.prompt_tokens, meta.completion_tokens) != (len(input_ids), len(output_ids)):
             raise Fault("the reply's token ids do not add up to its usage")
+        output_ids = np.concatenate([stored, output_ids])
         view = self._tokenizer.view(call, prompt_ids, output_ids)
-        return Reply(finish, prompt_ids, output_ids, view, verify_steps=meta.spec_verify_ct)
+        verify_steps = meta.spec_verify_ct + (begun.verify_steps if begun else 0)
+        return Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
 
-    async def _request(self, call: Call, prompt_ids: TokenIds, room: int) -> Generated:
+    async def _render(self, call: Call) -> TokenIds:
+        """In a thread: a long agent trace takes a tenth of a second to tokenize."""
+        return await asyncio.to_thread(styled_prompt_ids, self._tokenizer, call, self._style)
+
+    async def _request(self, call: Call, input_ids: TokenIds, room: int) -> Generated:
         sampling = call.sampling | {
-            "max_new_tokens": min(call.max_tokens, room),
+            "max_new_tokens": room,
             "stop_token_ids": self._tokenizer.stop_ids,
         }
-        body = {"input_ids": prompt_ids.tolist(), "sampling_params": sampling}
+        body = {"input_ids": input_ids.tolist(), "sampling_params": sampling}
         return await self._connection.generate("/generate", body, Generated)

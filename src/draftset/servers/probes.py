@@ -1,5 +1,6 @@
 """Proving a server with real requests, before it is sent any dataset prompt."""
 
+import asyncio
 import re
 from pathlib import PurePosixPath
 
@@ -23,7 +24,7 @@ async def check_server(url: str, api_key: str, expected: Expected) -> Checkup:
             return await _check(connection, expected)
         except Refused as refusal:
             detail = f"The server refuses {'our API key' if api_key else 'us'} ({refusal})."
-            fix = "Put its key in an environment variable, and name that in `server.api_key_env`."
+            fix = _where_the_key_goes(expected)
         except Fault as fault:
             detail = f"The server does not answer a chat request: {fault}"
             fix = "Check the URL, and the server's log."
@@ -38,14 +39,20 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
     model = next(iter(matching + info.models + expected.model_names), "default")
     client = ProbeClient(connection, model, expected.settings.api_key_env)
     completion = await client.chat(one_token_call(expected))
-    token_ids, engine = await probe_token_ids(client, expected, completion)
-    prompt, tool_style = await probe_prompt(client, expected, completion, engine)
+    try:
+        async with asyncio.TaskGroup() as side_by_side:  # a parser's probe can take a minute
+            reasoning = side_by_side.create_task(probe_reasoning(client, expected, info))
+            tools = side_by_side.create_task(probe_tools(client, expected, info))
+            token_ids, engine = await probe_token_ids(client, expected, completion)
+            prompt, tool_style = await probe_prompt(client, expected, completion, engine)
+    except ExceptionGroup as faults:
+        raise faults.exceptions[0] from None
     version = f"version {info.version}" if info.version else "it answers"
     probes = [
         Probe(name="health", outcome="passed", detail=version),
         _probe_model(client, expected, info),
-        await probe_reasoning(client, expected, info),
-        await probe_tools(client, expected, info),
+        reasoning.result(),
+        tools.result(),
         token_ids,
         prompt,
     ]
@@ -57,6 +64,14 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         engine=engine,
         tool_style=tool_style,
     )
+
+
+def _where_the_key_goes(expected: Expected) -> str:
+    if expected.block:  # a block's key wins over any variable
+        return f"In the Prefect UI, put its key in the API key of the block {expected.block}."
+    if expected.settings.api_key_env:
+        return "Put its key in the environment variable that `server.api_key_env` names."
+    return "Put its key in an environment variable, and name that in `server.api_key_env`."
 
 
 def _probe_model(client: ProbeClient, expected: Expected, info: ServerInfo) -> Probe:

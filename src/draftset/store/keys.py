@@ -22,6 +22,10 @@ class Keys:
         """Imported replies record no sampling, so they are kept apart from generated ones."""
         return cls(model, {"imported": True, "thinking": sampling.thinking})
 
+    @property
+    def are_imported(self) -> bool:
+        return "imported" in self.sampling
+
     def key(self, conversation: str, sample: int, turn: int, follows: str) -> str:
         """`follows` is the digest of the attempt whose reply is in this call's history."""
         return digest(self._prefix, conversation, sample, turn, follows)

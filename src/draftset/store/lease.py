@@ -4,6 +4,7 @@ The files are numbered, and the highest is the lease. Taking it over means creat
 number, which only one contender can do.
 """
 
+import asyncio
 import logging
 import os
 import re
@@ -11,7 +12,7 @@ import socket
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -19,12 +20,13 @@ from typing import Self
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from draftset.errors import DraftsetError, StoppedEarly
+from draftset.errors import DraftsetError, StopCause, Stopped
 from draftset.storage import Folder
 
 logger = logging.getLogger(__name__)
 
 LIFETIME = 300.0
+_POLL_SECONDS = 2
 
 _given_up: set[str] = set()  # by this process, which storage may have been too broken to hear
 
@@ -71,6 +73,18 @@ class Lease:
         holder = self._newest()[1]
         return holder if holder and holder.is_alive else None
 
+    async def take(self, held: ExitStack, patience: float) -> None:
+        """Enter it on `held`, waiting up to so many seconds for another holder to let go."""
+        while True:
+            try:
+                held.enter_context(self)
+                return
+            except Stopped:
+                if patience <= 0:
+                    raise
+            patience -= _POLL_SECONDS
+            await asyncio.sleep(_POLL_SECONDS)
+
     def __enter__(self) -> Self:
         while True:
             number, holder = self._newest()
@@ -78,9 +92,10 @@ class Lease:
             if holder and holder.token == self.token:
                 break
             if holder and holder.is_alive:
-                raise StoppedEarly(
-                    f"Another run is using this output: {holder}.\n  Wait for it or stop it. "
-                    f"If its machine died, its lease ends within {self._lifetime / 60:.0f} minutes."
+                raise Stopped(
+                    StopCause.OUTPUT_IN_USE,
+                    f"It is {holder}. Wait for it or stop it.",
+                    f"If its machine died, the lease ends in {self._lifetime / 60:.0f} minutes.",
                 )
             self._folder.create(f"{number + 1:08d}.json", self._claim(self._lifetime))
         with suppress(DraftsetError):  # the lease is ours either way
@@ -101,13 +116,7 @@ class Lease:
         holder = self._newest()[1]
         if holder is None or holder.token != self.token:
             self.is_lost = True
-            raise self.lost()
-
-    def lost(self) -> StoppedEarly:
-        return StoppedEarly(
-            "This run lost its lease on the output to another run, and stopped. "
-            "Its replies are stored."
-        )
+            raise Stopped(StopCause.LOST_LEASE)
 
     def _keep_renewing(self) -> None:
         while not self.is_lost and not self._released.wait(self._lifetime / 10):

@@ -45,6 +45,7 @@ class Store:
         self._snapshot = snapshot
         self.folder = output / "store"
         self.segments = Segments(self.folder / "segments")
+        self.scratch = self.folder / "scratch"  # for whoever holds the publishing lease
         self.local = Path(self.folder.path("local")) if output.is_local else _state_folder(output)
         self.journal = Journal(self.local, self.segments)
         # Conversations are resumed in about the order in which they were stored.
@@ -144,9 +145,11 @@ class Store:
     def _heads(self, segment: str) -> list[tuple[IndexedAttempt, str]]:
         """Each with its dataset, newest first."""
         heads = [
-            (IndexedAttempt(*map(values.get, _HEAD), segment, group, row), values["dataset"])
+            (IndexedAttempt(**values, segment=segment, group=group, row=row), dataset)
             for group, table in self.segments.read(segment, None, [*_HEAD, "dataset"]).items()
-            for row, values in enumerate(table.to_pylist())
+            for row, (values, dataset) in enumerate(
+                zip(table.select(_HEAD).to_pylist(), table["dataset"].to_pylist(), strict=True)
+            )
         ]
         return sorted(heads, key=lambda each: each[0].created, reverse=True)
 

@@ -1,91 +1,31 @@
-"""From gated datasets to the latest release."""
+"""Writing a release's files from the tokenized piles."""
 
-import asyncio
 import hashlib
-import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
 
 import draftset
-from draftset.errors import DraftsetError, StoppedEarly
-from draftset.job import Job
-from draftset.pipeline.bring_up import LastServers
-from draftset.pipeline.deciding import Decision
-from draftset.pipeline.reporting import Samples, release_report
-from draftset.prompts.selection import Selection
+from draftset.errors import DraftsetError
+from draftset.families.tokenizer import ChatTokenizer
+from draftset.model import Model
+from draftset.pipeline.decision import Decision
+from draftset.pipeline.reports import Samples, release_report
+from draftset.pipeline.speed import LastServers
+from draftset.recipe.recipe import Recipe
 from draftset.release.card import card
 from draftset.release.gather import gather, write_shard
 from draftset.release.manifest import Manifest, ModelFacts, Provenance
 from draftset.release.reader import SPLITS, Release
 from draftset.release.releases import Releases
-from draftset.release.scatter import Scattered, scatter
+from draftset.release.scatter import Scattered
 from draftset.storage import Folder
-from draftset.store.lease import Lease
-
-_WAIT_SECONDS = 3600
-
-
-class Published(BaseModel, frozen=True):
-    url: str
-    is_new: bool
-    dropped: list[str]  # datasets that the release before it had, and it has not
-    pruned: list[str]
-
-
-@asynccontextmanager
-async def publishing(job: Job) -> AsyncIterator[Lease]:
-    """A lease of its own, since `publish --partial` works beside a live run. Hold it from gating
-    on, so that older replies can never be published over newer ones."""
-    give_up = time.monotonic() + _WAIT_SECONDS
-    with ExitStack() as exits:
-        while True:
-            try:
-                lease = exits.enter_context(job.store.lease("publish"))
-                break
-            except StoppedEarly:
-                if time.monotonic() > give_up:
-                    raise
-                await asyncio.sleep(2)
-        job.store.folder.remove("scratch")
-        try:
-            yield lease
-        finally:
-            with suppress(DraftsetError):
-                job.store.folder.remove("scratch")
-
-
-def is_published(job: Job, decision: Decision) -> bool:
-    return Releases(job.output).find(decision.content) is not None
-
-
-def tokenize(job: Job, selection: Selection, decision: Decision) -> Scattered:
-    return scatter(job.ledger(selection), decision.layout, job.store.segments, _scratch(job))
-
-
-def publish(
-    job: Job, decision: Decision, scattered: list[Scattered], leases: list[Lease]
-) -> Published:
-    releases = Releases(job.output)
-    found = releases.find(decision.content)
-    release = found or _write_release(job, decision, scattered, releases)
-    for lease in leases:
-        lease.check()
-    dropped = [name for name in releases.latest_datasets() if name not in decision.datasets]
-    releases.make_latest(release)
-    # A one-off run of a single dataset must not push out the last release that had them all.
-    pruned = releases.prune(None if dropped else job.recipe.output.keep_releases)
-    return Published(url=release.folder.url, is_new=found is None, dropped=dropped, pruned=pruned)
-
-
-def _scratch(job: Job) -> Folder:
-    return job.store.folder / "scratch"
+from draftset.store.store import Store
 
 
 class _Files:
@@ -116,10 +56,11 @@ class _Files:
         return table
 
 
-def _write_release(
-    job: Job, decision: Decision, scattered: list[Scattered], releases: Releases
+def write_release(
+    decision: Decision, scattered: list[Scattered], recipe: Recipe, model: Model, store: Store
 ) -> Release:
-    name, scratch, samples = releases.new_id(decision.content), _scratch(job), Samples(job)
+    releases, scratch, samples = Releases(store.output), store.scratch, Samples(model)
+    name = releases.new_id(decision.content)
     with releases.folder.filling(name, scratch) as folder:
         files = _Files(folder)
         rows = _write_shards(
@@ -132,14 +73,14 @@ def _write_release(
         manifest = Manifest(
             release=name,
             partial=decision.partial,
-            provenance=_provenance(job),
+            provenance=_provenance(recipe, model.tokenizer, store),
             datasets=decision.datasets,
             left_out=decision.left_out,
             rows=rows,
             checksums={},
         )
         files.write_text("README.md", card(manifest))
-        files.write_text("report.html", release_report(job, manifest, counts, samples))
+        files.write_text("report.html", release_report(model, manifest, counts, samples))
         manifest.checksums = files.checksums
         folder.write("manifest.json", manifest.model_dump_json(indent=1).encode())
     return Release(releases.folder / name, manifest)
@@ -167,23 +108,23 @@ def _write_shards(
     return rows
 
 
-def _provenance(job: Job) -> Provenance:
-    model, config = job.recipe.model, job.tokenizer.config
+def _provenance(recipe: Recipe, tokenizer: ChatTokenizer, store: Store) -> Provenance:
+    model, config = recipe.model, tokenizer.config
     return Provenance(
         draftset=draftset.__version__,
         created=datetime.now(UTC),
         model=ModelFacts(
             id=model.id,
             version=model.version,
-            tokenizer=job.tokenizer.source,
+            tokenizer=tokenizer.source,
             trust_remote_code=model.trust_remote_code,
-            family=job.family.name,
-            template_digest=job.tokenizer.template_digest,
+            family=tokenizer.family.name,
+            template_digest=tokenizer.template_digest,
             vocab_size=config.get("vocab_size"),
             hidden_size=config.get("hidden_size"),
             layers=config.get("num_hidden_layers"),
         ),
-        servers=(job.store.read_note("servers", LastServers) or LastServers()).servers,
-        seed=job.recipe.seed,
-        validation=job.recipe.output.validation,
+        servers=(store.read_note("servers", LastServers) or LastServers()).servers,
+        seed=recipe.seed,
+        validation=recipe.output.validation,
     )

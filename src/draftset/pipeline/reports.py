@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from draftset.gates.account import Account
-from draftset.job import Job
+from draftset.model import Model
 from draftset.release.manifest import Manifest
 from draftset.report.page import render
 from draftset.report.sample import SampleRow
+from draftset.storage import Folder
 
 _ROWS_PER_DATASET = 2
 _FAILURES_KEPT = 30
@@ -20,9 +21,9 @@ _FAILURES_KEPT = 30
 class Samples:
     """The first rows of each dataset in the shuffled order, decoded."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._rows: dict[str, list[SampleRow]] = {name: [] for name in job.recipe.datasets}
+    def __init__(self, model: Model) -> None:
+        self._tokenizer = model.tokenizer
+        self._rows: dict[str, list[SampleRow]] = {name: [] for name in model.samplings}
 
     @property
     def rows(self) -> list[SampleRow]:
@@ -35,31 +36,34 @@ class Samples:
                 rows += [self._decode(row) for row in shard.take(positions).to_pylist()]
 
     def _decode(self, row: dict[str, Any]) -> SampleRow:
-        texts = self._job.tokenizer.pieces(np.array(row["input_ids"]))
+        texts = self._tokenizer.pieces(np.array(row["input_ids"]))
         pieces = list(zip(texts, map(bool, row["loss_mask"]), strict=True))
         return SampleRow(row["dataset"], row["sample_id"], row["turn"], pieces)
 
 
-def release_report(job: Job, manifest: Manifest, token_counts: pa.Table, samples: Samples) -> str:
+def release_report(
+    model: Model, manifest: Manifest, token_counts: pa.Table, samples: Samples
+) -> str:
     title = f"{'Partial release' if manifest.partial else 'Release'} {manifest.release}"
     problems = [f"Left out, {name}: {why}" for name, why in manifest.left_out.items()]
-    return render(title, manifest.datasets, problems, token_counts, samples.rows, _facts(job))
+    return render(title, manifest.datasets, problems, token_counts, samples.rows, _facts(model))
 
 
-def write_failure_report(job: Job, accounts: dict[str, Account], message: str) -> str:
+def write_failure_report(
+    output: Folder, model: Model, accounts: dict[str, Account], message: str
+) -> str:
     """Returns where it is."""
-    folder, name = job.output / "failed", f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
-    page = render("Failed run", accounts, [message], None, [], _facts(job))
+    folder, name = output / "failed", f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    page = render("Failed run", accounts, [message], None, [], _facts(model))
     folder.write(f"{name}/report.html", page.encode())
     for old in folder.names()[:-_FAILURES_KEPT]:
         folder.remove(old)
     return folder.path(f"{name}/report.html")
 
 
-def _facts(job: Job) -> dict[str, str]:
-    model = job.recipe.model
+def _facts(model: Model) -> dict[str, str]:
     return {
-        "Model": f"{model.id} {model.version}".strip(),
-        "Family": job.family.name,
+        "Model": f"{model.settings.id} {model.settings.version}".strip(),
+        "Family": model.family.name,
         "Made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from draftset.access import api_key_in
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.families.table import FAMILIES, PLAIN, family_named, family_of_name
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.job import api_key_in
 from draftset.recipe.model import SamplingSettings
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings

@@ -1,53 +1,56 @@
 """Gating one dataset: its account, a few of its rejects, and whose fault a failure is."""
 
-import shlex
 from typing import cast
 
+from draftset.commands import Commands
 from draftset.gates.account import Account, Example, Gate
+from draftset.gates.resplit import split_again
 from draftset.gates.tally import Tally
-from draftset.job import Job
-from draftset.pipeline.resplitting import resplit
-from draftset.prompts.selection import Selection
+from draftset.ledger.ledger import Ledger
+from draftset.model import Model
 from draftset.records import Attempt
-from draftset.store.attempts import IndexedAttempt
+from draftset.store.attempts import AttemptHead, IndexedAttempt
+from draftset.wording import counted
 
 _EXAMPLE_CHARS = 600
 
 
-def gate(job: Job, selection: Selection) -> Account:
-    tally = Tally(job.ledger(selection))
+def gate(ledger: Ledger, model: Model, commands: Commands) -> Account:
+    def read(head: AttemptHead) -> Attempt:
+        return ledger.store.attempt(cast(IndexedAttempt, head))
+
+    tally = Tally(ledger)
     account = tally.account()
-    rejects = {
-        reason: [job.store.attempt(cast(IndexedAttempt, entry)) for entry in entries]
-        for reason, entries in sorted(tally.rejects.items())
-    }
+    rejects = {why: list(map(read, heads)) for why, heads in sorted(tally.rejects.items())}
+    unfit = {why: read(head) for why, head in tally.unfit.items()}
+    lines = _failure(ledger, model, account, rejects, unfit)
+    if lines and (rejects or unfit):
+        lines.append(commands.after_rejects(ledger.name, can_rerun=not ledger.keys.are_imported))
     examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
-    unfit = {
-        why: job.store.attempt(cast(IndexedAttempt, entry)) for why, entry in tally.unfit.items()
-    }
-    failure = _failure(job, selection.dataset, account, rejects, unfit)
-    return account.model_copy(update={"examples": examples, "failure": failure})
+    return account.model_copy(update={"examples": examples, "failure": "\n".join(lines)})
 
 
 def _failure(
-    job: Job,
-    name: str,
+    ledger: Ledger,
+    model: Model,
     account: Account,
     rejects: dict[str, list[Attempt]],
     unfit: dict[str, Attempt],
-) -> str:
+) -> list[str]:
+    name = ledger.name
     lines = []
     for gate in account.gates:
         if not gate.passed:
             lines.append(
                 f"{name} failed the {gate.reason} gate: {gate.count:,} of "
-                f"{account.replies.total:,} replies ({gate.share:.1%}), "
+                f"{counted(account.replies.total, 'reply')} ({gate.share:.1%}), "
                 f"and the limit is {gate.limit * 100:g}%."
             )
-            lines.append(f"  {_blame(job, gate, rejects[gate.reason])}")
+            lines.append(f"  {_blame(ledger, model, gate, rejects[gate.reason])}")
     if not lines and account.complete and not account.rows:
         fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
-        lines.append(f"{name} has no kept rows. Of {account.read:,} conversations read: {fates}.")
+        read = counted(account.read, "conversation")
+        lines.append(f"{name} has no kept rows. Of {read} read: {fates}.")
         lines += [f"  {why}: {attempt.reply.error}" for why, attempt in unfit.items()]
     if (
         not lines
@@ -58,16 +61,11 @@ def _failure(
             f"{name} is mostly skipped: the chat template refuses {refused:,} of its conversations."
         )
         lines.append(f"  {unfit['template_error'].reply.error}")
-    if lines and (rejects or unfit):
-        output, dataset = job.output_argument, shlex.quote(name)
-        lines.append(f"  Read them:  draftset show {output} --dataset {dataset} --rejected")
-        if not job.imported:
-            lines.append(f"  Once the cause is fixed:  {job.way_to_rerun(name)}")
-    return "\n".join(lines)
+    return lines
 
 
-def _blame(job: Job, gate: Gate, rejects: list[Attempt]) -> str:
-    if job.imported:
+def _blame(ledger: Ledger, model: Model, gate: Gate, rejects: list[Attempt]) -> str:
+    if ledger.keys.are_imported:
         cause = rejects[0].reply.error or "these replies cannot be mended from their text"
         return (
             f"The file is at fault: {cause}. To publish the others, import it with a recipe that "
@@ -77,8 +75,10 @@ def _blame(job: Job, gate: Gate, rejects: list[Attempt]) -> str:
         return f"The server is at fault: {rejects[0].reply.error}"
     if gate.reason == "truncated":
         return "Raise `sampling.max_tokens`, and only the cut replies are generated again."
-    if sum(resplit(job, attempt) is not None for attempt in rejects) * 2 > len(rejects):
-        family = job.family
+    if sum(split_again(attempt, model, ledger.rules) is not None for attempt in rejects) * 2 > len(
+        rejects
+    ):
+        family = model.family
         return (
             "The parser is at fault: the tokens are sound and the fields are wrong, so they can be "
             f"split again for free. The server needs --reasoning-parser {family.reasoning_parser} "

@@ -18,15 +18,16 @@ from pydantic import BaseModel
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.job import Job
+from draftset.ledger.ledger import Ledger
 from draftset.ledger.turns import turns_of
+from draftset.pipeline.plan_text import describe_skips
 from draftset.prompts.reading import read
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recipe.recipe import Recipe
 from draftset.records import Attempt, Call, Conversation, Reply, View
 from draftset.store.attempts import pack
-from draftset.store.keys import Keys
 from draftset.store.store import Store
+from draftset.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -42,20 +43,20 @@ class Imports(BaseModel):
     files: dict[str, str] = {}
 
 
-def import_recipe(recipe: Recipe, store: Store, name: str, file: Path) -> Recipe:
+def import_recipe(recipe: Recipe, store: Store, new: dict[str, str]) -> Recipe:
     """The recipe with one dataset per import, so that ten files add up to one release."""
-    files = {}
+    files, names = {}, {path: name for name, path in new.items()}
     for each, path in (store.read_note("imports", Imports) or Imports()).files.items():
-        if path == str(file):
-            files[name] = path
-        elif each == name:
-            logger.warning("%s was %s until now. To keep both files, give --name.", name, path)
+        if path in names:
+            files[names[path]] = path
+        elif each in new:
+            logger.warning("%s was %s until now. To keep both files, give --name.", each, path)
         elif Path(path).exists():
             files[each] = path
         else:
             logger.warning("%s is left out, because %s is gone.", each, path)
     datasets = {}
-    for each, path in (files | {name: str(file)}).items():
+    for each, path in (files | new).items():
         own = recipe.datasets.get(each)
         kept = {key: getattr(own, key) for key in ("sampling", "gates", "license") if own}
         settings = {"source": path, "history": "recorded", "max_turns": 1} | kept
@@ -63,52 +64,58 @@ def import_recipe(recipe: Recipe, store: Store, name: str, file: Path) -> Recipe
     return recipe.model_copy(update={"datasets": datasets})
 
 
-def import_replies(job: Job, name: str) -> str:
-    """Importing a file again stores nothing twice. Returns a line on what was done."""
-    if job.family.chat_only:
-        raise InputError(f"Replies of the {job.family.name} family cannot be rebuilt from text.")
-    if not any("content" in row for row, _ in _rows(job, name)):
+def import_replies(ledger: Ledger, recipe: Recipe, tokenizer: ChatTokenizer) -> None:
+    """Importing a file again stores nothing twice."""
+    family, store = tokenizer.family, ledger.store
+    if family.chat_only:
+        raise InputError(f"Replies of the {family.name} family cannot be rebuilt from text.")
+    if not any("content" in row for row, _ in _rows(ledger)):
         raise InputError(
-            f"No row of {job.recipe.datasets[name].source} has `content`, so it holds no replies.\n"
+            f"No row of {ledger.settings.source} has `content`, so it holds no replies.\n"
             "  To generate replies to its prompts, use `draftset run --dataset`."
         )
-    journal, index = job.store.journal, job.store.index(job.rules)
+    journal, index = store.journal, store.index(ledger.rules)
     counts: Counter[str] = Counter()
-    for row, attempt in _attempts(job, name):
-        record = pack(attempt, job.rules)
+    for row, attempt in _attempts(ledger, tokenizer):
+        packed = pack(attempt, ledger.rules)
         counts["read"] += 1
         counts["restored"] += bool(attempt.reply.view.reasoning) and not _reasoning_of(row)
-        if all(known.digest != record.digest for known in index.attempts(attempt.key)):
+        if all(known.digest != packed.digest for known in index.attempts(attempt.key)):
             counts["new"] += 1
-            journal.append(record)
+            journal.append(packed)
         if journal.is_full:
             journal.seal()
     journal.seal()
-    files = {each: dataset.source for each, dataset in job.recipe.datasets.items()}
-    job.store.write_note("imports", Imports(files=files))
-    return (
-        f"{name}: {counts['read']:,} replies, {counts['new']:,} of them new; "
+    files = {each: dataset.source for each, dataset in recipe.datasets.items()}
+    store.write_note("imports", Imports(files=files))
+    done = (
+        f"{ledger.name}: {counted(counts['read'], 'reply')}, {counts['new']:,} of them new; "
         f"reasoning restored in {counts['restored']:,}."
     )
+    logger.info("%s", "\n".join([done, *describe_skips(ledger)]))
 
 
-def _rows(job: Job, name: str) -> Iterator[tuple[Row, Conversation]]:
+def _rows(ledger: Ledger) -> Iterator[tuple[Row, Conversation]]:
     """Preparing the dataset reports and counts the rows that cannot be read."""
-    entries = read(job.recipe.datasets[name], job.output.options)
+    entries = read(ledger.settings, ledger.store.output.options)
     return ((row, outcome) for _, row, outcome in entries if isinstance(outcome, Conversation))
 
 
-def _attempts(job: Job, name: str) -> Iterator[tuple[Row, Attempt]]:
-    settings, sampling = job.recipe.datasets[name], job.samplings[name]
-    keys = Keys.imported(job.recipe.model, sampling)
-    lacked_parser = any(_is_unparsed(job.family, row) for row, _ in _rows(job, name))
-    for row, conversation in _rows(job, name):
+def _attempts(ledger: Ledger, tokenizer: ChatTokenizer) -> Iterator[tuple[Row, Attempt]]:
+    name, settings, sampling, family = (
+        ledger.name,
+        ledger.settings,
+        ledger.sampling,
+        tokenizer.family,
+    )
+    lacked_parser = any(_is_unparsed(family, row) for row, _ in _rows(ledger))
+    for row, conversation in _rows(ledger):
         turns = turns_of(conversation, settings)
-        call = _as_sent(sampling.call(turns.messages(None, job.family), conversation.tools), row)
-        reply = _reply(job.tokenizer, call, row, lacked_parser)
+        call = _as_sent(sampling.call(turns.messages(None, family), conversation.tools), row)
+        reply = _reply(tokenizer, call, row, lacked_parser)
         if reply.finish_reason == "length":  # so that a run with a higher limit asks again
             call = replace(call, max_tokens=len(reply.output_ids))
-        key = keys.key(conversation.digest, 0, turns.turn, "")
+        key = ledger.keys.key(conversation.digest, 0, turns.turn, "")
         yield (
             row,
             Attempt(key, name, conversation.sample_id, 0, turns.turn, call, reply, time.time()),

@@ -1,0 +1,43 @@
+"""Saving replies that a server parsed wrongly, by splitting their tokens again."""
+
+import logging
+import time
+from typing import cast
+
+from msgspec.structs import replace
+
+from draftset.ledger.ledger import Ledger
+from draftset.model import Model
+from draftset.records import Attempt
+from draftset.store.attempts import IndexedAttempt, Judge, pack
+from draftset.wording import counted
+
+logger = logging.getLogger(__name__)
+
+
+def split_again(attempt: Attempt, model: Model, rules: Judge) -> Attempt | None:
+    """The attempt with our own reading of its tokens, if the gates would keep that."""
+    reply = attempt.reply
+    if model.family.chat_only or not len(reply.output_ids):
+        return None
+    reply = replace(
+        reply, view=model.tokenizer.view(attempt.call, reply.prompt_ids, reply.output_ids)
+    )
+    if reply.view == attempt.reply.view or rules.verdict(attempt.call, reply):
+        return None
+    return replace(attempt, reply=reply, created=time.time())
+
+
+def resplit(ledger: Ledger, model: Model) -> None:
+    steps = (step for walks in ledger.walks() for w in walks for step in w.steps)
+    rejects = (cast(IndexedAttempt, step.attempt) for step in steps if step.attempt.verdict)
+    saved, journal = 0, ledger.store.journal
+    for attempt in ledger.store.attempts((each.segment, each.group, each.row) for each in rejects):
+        if mended := split_again(attempt, model, ledger.rules):
+            journal.append(pack(mended, ledger.rules))
+            saved += 1
+            if journal.is_full:
+                journal.seal()
+    journal.seal()
+    if saved:
+        logger.info("%s: saved %s from their tokens.", ledger.name, counted(saved, "reject"))

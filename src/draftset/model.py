@@ -1,0 +1,51 @@
+"""A recipe's model, made ready: its tokenizer loaded, its family known, its sampling complete."""
+
+from functools import cached_property
+from typing import Any
+
+from draftset.errors import InputError
+from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.recipe.model import ModelSettings, SamplingSettings
+from draftset.recipe.recipe import Recipe
+from draftset.recipe.sampling import Sampling
+
+
+class Model:
+    def __init__(self, recipe: Recipe) -> None:
+        self.settings = recipe.model
+        self.family = self.tokenizer.family
+        self.control_tokens = self.tokenizer.control_tokens
+        self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask worker loads the tokenizer itself, if it needs it."""
+        return {name: value for name, value in vars(self).items() if name != "tokenizer"}
+
+    @cached_property
+    def tokenizer(self) -> ChatTokenizer:
+        return tokenizer_of(self.settings)
+
+    def sampling(self, settings: SamplingSettings) -> Sampling:
+        sampling = Sampling.resolve(settings, self.family)
+        question = [{"role": "user", "content": "Hello"}]
+        try:
+            prompt = self.tokenizer.render(sampling.call(question, []))
+            if self.family.thinking_switch and not sampling.thinking:
+                thinking = Sampling.resolve(
+                    settings.model_copy(update={"thinking": True}), self.family
+                )
+                if prompt == self.tokenizer.render(thinking.call(question, [])):
+                    raise InputError(
+                        f"`thinking: false` would do nothing: the chat template of "
+                        f"{self.tokenizer.source} ignores its family's switch. Remove it."
+                    )
+        except TemplateError as error:
+            raise InputError(
+                f"The chat template of {self.tokenizer.source} fails on a plain question: {error}\n"
+                "  Check `sampling.template_options`."
+            ) from error
+        return sampling
+
+
+def tokenizer_of(model: ModelSettings) -> ChatTokenizer:
+    return ChatTokenizer(model.tokenizer or model.id, model.family, model.trust_remote_code)

@@ -1,0 +1,84 @@
+"""What may be published, given every dataset's account."""
+
+from dataclasses import dataclass
+
+from draftset.commands import Commands
+from draftset.digest import digest
+from draftset.errors import DraftsetError, StopCause, Stopped
+from draftset.gates.account import Account
+from draftset.generation.feed import Tripped
+from draftset.recipe.recipe import Recipe
+from draftset.release.layout import Layout
+
+_COUNTS = {"read", "skipped", "selected", "kept", "rejected", "pending", "rows_digest"}
+
+
+@dataclass(frozen=True)
+class Decision:
+    datasets: dict[str, Account]
+    failures: dict[str, str]  # the run fails with these, even though the rest is published
+    empty: list[str]  # datasets with nothing stored yet
+    stop: Stopped | None  # why stored calls were not made again, as they were to be
+    layout: Layout
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        failed = {name: failure.splitlines()[0] for name, failure in self.failures.items()}
+        return failed | dict.fromkeys(self.empty, "nothing is stored for it yet")
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.empty) or not all(each.complete for each in self.datasets.values())
+
+    @property
+    def content(self) -> str:
+        """Equal for two releases exactly when a second one would be pointless."""
+        counts = {name: each.model_dump(include=_COUNTS) for name, each in self.datasets.items()}
+        licences = [each.source.get("license") for each in self.datasets.values()]
+        return digest(counts, licences, sorted(self.left_out), self.layout.validation, self.partial)
+
+
+def decide(
+    accounts: dict[str, Account],
+    interruptions: dict[str, DraftsetError],
+    recipe: Recipe,
+    commands: Commands,
+    *,
+    partial: bool,
+) -> Decision:
+    """`interruptions` are what ended a dataset's generation. Raises if nothing may be published."""
+    stop = next((each for each in interruptions.values() if isinstance(each, Stopped)), None)
+    failures = {
+        name: failure
+        for name, account in accounts.items()
+        if (failure := failure_of(name, account, interruptions.get(name), commands))
+    }
+    passed = {name: account for name, account in accounts.items() if name not in failures}
+    ready = {name: account for name, account in passed.items() if account.rows}
+    is_early = not ready or not (partial or all(each.complete for each in passed.values()))
+    if failures and (recipe.on_fail == "publish_nothing" or is_early):
+        raise DraftsetError("\n".join(dict.fromkeys(failures.values())))
+    if is_early:
+        raise stop or Stopped(StopCause.UNFINISHED)
+    layout = Layout.of(sum(each.tokens for each in ready.values()), recipe.output.validation)
+    return Decision(ready, failures, [name for name in passed if name not in ready], stop, layout)
+
+
+def require_uninterrupted(
+    accounts: dict[str, Account], interruptions: dict[str, DraftsetError], commands: Commands
+) -> None:
+    """For a pilot, which has nothing to publish, and cannot project from half its replies."""
+    for name, error in interruptions.items():
+        if not isinstance(error, Stopped):
+            raise DraftsetError(failure_of(name, accounts[name], error, commands))
+    for error in interruptions.values():
+        raise error
+
+
+def failure_of(
+    name: str, account: Account, interruption: DraftsetError | None, commands: Commands
+) -> str:
+    if interruption is None or isinstance(interruption, Stopped):
+        return account.failure
+    advice = commands.after_rejects(name) if isinstance(interruption, Tripped) else ""
+    return f"{interruption}\n{account.failure or advice}".rstrip()  # a failure has its own advice

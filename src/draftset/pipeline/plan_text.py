@@ -1,0 +1,120 @@
+"""A plan in words: what is reused and generated, at what cost, and which setting is the cause."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from draftset.commands import Commands
+from draftset.ledger.ledger import Ledger
+from draftset.model import Model
+from draftset.pipeline.plan import Plan
+from draftset.pipeline.speed import measure_speed
+from draftset.recipe.recipe import Recipe
+from draftset.store.store import Store
+from draftset.wording import counted
+
+
+class LastSettings(BaseModel):
+    """What each dataset was last generated with."""
+
+    template_digest: str = ""
+    datasets: dict[str, dict[str, Any]] = {}
+
+
+def describe(plans: dict[str, Plan], recipe: Recipe, model: Model, commands: Commands) -> list[str]:
+    store = next(iter(plans.values())).ledger.store
+    last = _last_settings(store)
+    has_work = any(plan.to_generate for plan in plans.values())
+    speed = measure_speed(store, recipe.server.concurrency) if has_work else None
+    tokens = {n: plan.tokens(speed.typical_reply if speed else None) for n, plan in plans.items()}
+    lines = []
+    for name, plan in plans.items():
+        lines += [_counts(plan, tokens[name]), *describe_skips(plan.ledger)]
+        lines += _warnings(plan, model, commands)
+        if plan.to_generate and (before := last.datasets.get(name)):
+            now = _settings(plan.ledger, recipe)
+            lines += [
+                f"  {key} changed from {before.get(key, 'unset')!r} to {now.get(key, 'unset')!r}."
+                for key in sorted(before | now)
+                if before.get(key) != now.get(key)
+            ]
+    if last.template_digest not in ("", model.tokenizer.template_digest):
+        lines.append(
+            "The chat template has changed since the last replies were made. They are still "
+            "reused: change `model.version` to generate them again."
+        )
+    if speed:
+        lines += speed.describe(sum(filter(None, tokens.values())))
+    return lines
+
+
+def describe_skips(ledger: Ledger) -> list[str]:
+    selection, store = ledger.selection, ledger.store
+    if not selection.skipped:
+        return []
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in selection.skipped.items())
+    lines = [f"  Of {counted(selection.read, 'row')} read, skipped: {reasons}."]
+    lines += [f"    {example}" for example in selection.skip_examples]
+    if selection.skip_file and store.exists():
+        lines.append(f"    They are listed in {store.output.path(selection.skip_file)}")
+    return lines
+
+
+def describe_over_limit(plan: Plan) -> str:
+    return (
+        f"Kept although longer than `max_tokens` ({plan.redo.max_tokens:,}): "
+        f"{counted(plan.over_limit, unit_of(plan))} of {plan.ledger.name}. A lower limit holds "
+        "only for new replies; an export's `max_length` cuts or drops long rows."
+    )
+
+
+def unit_of(plan: Plan) -> str:
+    return "conversation" if plan.ledger.settings.samples == 1 else "sample"
+
+
+def remember_settings(store: Store, ledgers: list[Ledger], recipe: Recipe, model: Model) -> None:
+    datasets = _last_settings(store).datasets | {e.name: _settings(e, recipe) for e in ledgers}
+    now = LastSettings(template_digest=model.tokenizer.template_digest, datasets=datasets)
+    store.write_note("settings", now)
+
+
+def _last_settings(store: Store) -> LastSettings:
+    return store.read_note("settings", LastSettings) or LastSettings()
+
+
+def _settings(ledger: Ledger, recipe: Recipe) -> dict[str, Any]:
+    sampling = ledger.sampling
+    shape = ledger.settings.model_dump(exclude={"sampling", "gates", "license"})
+    shape |= recipe.model_dump(include={"seed", "use_imported"})
+    return ledger.keys.settings | sampling.values | {"max_tokens": sampling.max_tokens} | shape
+
+
+def _counts(plan: Plan, tokens: float | None) -> str:
+    is_open = plan.to_generate and plan.ledger.settings.token_budget
+    parts = [f"reuse {plan.reused:,}", f"generate {'up to ' * bool(is_open)}{plan.to_generate:,}"]
+    if plan.to_refresh:
+        parts[-1] += f" ({plan.to_refresh:,} to refresh)"
+    if plan.rejected:
+        parts.append(f"leave {plan.rejected:,} rejected")
+    if plan.unfit:
+        parts.append(f"skip {plan.unfit:,} that the context or the template refused")
+    cost = f" That is about {tokens:,.0f} new tokens." if tokens else ""
+    whole = counted(plan.conversations, unit_of(plan))
+    return f"{plan.ledger.name}: of {whole}, {', '.join(parts)}.{cost}"
+
+
+def _warnings(plan: Plan, model: Model, commands: Commands) -> list[str]:
+    lines = []
+    if gates := plan.doomed_gates:
+        lines.append(
+            f"  Its stored rejects will fail the {' and the '.join(gates)} gate, whatever this "
+            f"run adds. To sample them again:  {commands.rerun(plan.ledger.name)}"
+        )
+    if plan.over_limit:
+        lines.append(f"  {describe_over_limit(plan)}")
+    if plan.ledger.selection.has_tools and not model.family.tool_markers:
+        lines.append(
+            f"  It declares tools, and the {model.family.name} family knows no tool calls: "
+            "a call that the server does not parse counts as an answer."
+        )
+    return lines

@@ -1,0 +1,86 @@
+"""The stages before any server: reading prompts, and finding what the store lacks."""
+
+import asyncio
+import logging
+
+from draftset.errors import DraftsetError
+from draftset.gates.verdict import Rules
+from draftset.generation.progress import Phase, Progress
+from draftset.ledger.ledger import Ledger
+from draftset.model import Model
+from draftset.pipeline.plan import Plan, plan_of
+from draftset.pipeline.plan_text import describe, describe_skips
+from draftset.pipeline.run import Run
+from draftset.prompts import prepare as preparing
+from draftset.prompts import selection as selecting
+from draftset.prompts.prepare import Prepared
+from draftset.prompts.selection import Selection
+from draftset.recipe.recipe import Recipe
+from draftset.store.keys import Keys
+from draftset.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(name: str, recipe: Recipe, model: Model, store: Store) -> Prepared:
+    return preparing.prepare(recipe, name, model.control_tokens, store.output)
+
+
+async def select(prepared: dict[str, Prepared], run: Run) -> dict[str, Ledger]:
+    selections = await asyncio.to_thread(
+        selecting.select, run.recipe, prepared, run.model.control_tokens, run.store.output
+    )
+    run.state.phase = Phase.IMPORTING if run.order.files else Phase.PLANNING
+    run.results.ledgers = {name: _ledger(each, run) for name, each in selections.items()}
+    return run.results.ledgers
+
+
+def _ledger(selection: Selection, run: Run) -> Ledger:
+    name, recipe, is_import = selection.dataset, run.recipe, bool(run.order.files)
+    sampling = run.model.samplings[name]
+    imported = Keys.imported(recipe.model, sampling)
+    return Ledger(
+        selection=selection,
+        settings=recipe.datasets[name],
+        sampling=sampling,
+        gates=recipe.gates_of(name),
+        store=run.store,
+        rules=Rules.of(run.model.tokenizer),
+        keys=imported if is_import else Keys.generated(recipe.model, sampling),
+        stand_ins=imported if recipe.use_imported and not is_import else None,
+        pilot=run.order.pilot,
+    )
+
+
+def to_rerun(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
+    return {name: ledger for name, ledger in ledgers.items() if name in run.order.only}
+
+
+def to_plan(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
+    return to_rerun(ledgers, run) or ledgers
+
+
+def plan(ledger: Ledger, run: Run) -> Plan:
+    name, selection = ledger.name, ledger.selection
+    if selection.has_tools:
+        run.model.tokenizer.require_tools(name, ledger.sampling.template_options)
+    if not selection.selected and run.recipe.on_fail == "publish_nothing":
+        # It would fail its gate anyway, after the other datasets were paid for.
+        raise DraftsetError(
+            f"{name} has no conversations left.\n{describe_skips(ledger)[0]}\n"
+            "  Remove it. Of duplicates, the earlier dataset keeps its copy."
+        )
+    share = run.order.refresh_share(run.recipe)
+    return plan_of(ledger, share, run.state.refresh_until.get(name), bool(run.order.only))
+
+
+async def announce(plans: dict[str, Plan], run: Run) -> bool:
+    """Says what the run will do. True if that needs a server."""
+    run.results.plans = plans
+    run.state.progress = {name: Progress(total=each.to_generate) for name, each in plans.items()}
+    run.state.refresh_until = {name: each.redo.refresh_until for name, each in plans.items()}
+    lines = await asyncio.to_thread(describe, plans, run.recipe, run.model, run.commands)
+    if needs_servers := any(each.to_generate for each in plans.values()):
+        lines += run.launch.describe() or [f"Run {run.recipe.model.id} on the embedded engine."]
+    logger.info("%s", "\n".join(lines if needs_servers else [*lines, "No server is needed."]))
+    return needs_servers

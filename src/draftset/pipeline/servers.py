@@ -1,0 +1,209 @@
+"""The one owner of a run's servers: launch, health, probes, deadline and teardown."""
+
+import asyncio
+import logging
+import math
+from contextlib import AsyncExitStack
+from typing import Self
+
+from draftset.errors import DraftsetError, StopCause, Stopped
+from draftset.generation.brake import Brake
+from draftset.generation.ceiling import Ceiling
+from draftset.generation.dispatcher import Dispatcher
+from draftset.generation.feed import Tripped
+from draftset.generation.progress import Phase
+from draftset.generation.remote import RemoteServer
+from draftset.generation.server import Server
+from draftset.pipeline.plan import Plan
+from draftset.pipeline.plan_text import remember_settings
+from draftset.pipeline.run import Run
+from draftset.pipeline.speed import LastServers
+from draftset.servers.checkup import Checkup, Expected
+from draftset.servers.embedded import EmbeddedEngine
+from draftset.servers.endpoints import Endpoint
+
+logger = logging.getLogger(__name__)
+
+_SILENCE_SECONDS = 10  # with no answer at all, a wrong URL is likelier than a slow start
+_ENDLESS = 1e9
+
+
+class Servers:
+    """Leaving it frees the GPUs. At the deadline the rest of its block is skipped, and the flow
+    goes on to the gates with what is stored."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._launch = run.launch
+        self._brake = Brake()  # ends the servers' part, where the run's own ends the whole run
+        self._stop_at = run.recipe.schedule.stop_at(run.state.started) or math.inf
+        self._in_use = AsyncExitStack()
+        self._members: dict[str, Server] = {}
+        self._dispatcher: Dispatcher | None = None
+        self._note: LastServers | None = None
+        self._is_down = False
+
+    async def __aenter__(self) -> Self:
+        self._watcher = asyncio.create_task(self._keep_watching())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self._watcher.cancel()
+        try:
+            await self._hang_up()
+        finally:
+            self._stop()  # with no await, which a cancelled flow would skip
+        if not (isinstance(error, Stopped) and error is self._brake.reason):
+            return False
+        plans = self._run.results.plans
+        self._run.results.interruptions = {n: error for n in plans if plans[n].to_generate}
+        return True
+
+    async def server_up(self) -> None:
+        is_embedded = self._launch.is_embedded
+        self._run.state.phase = Phase.LOADING_EMBEDDED if is_embedded else Phase.LAUNCHING
+        self._mind_the_deadline()
+        await self._brake.guard(self._embed() if is_embedded else self._start())
+
+    async def health(self) -> None:
+        self._run.state.phase = Phase.AWAITING_HEALTH
+        await self._brake.guard(self._await_health())
+
+    async def probes(self) -> None:
+        run, plans = self._run, self._run.results.plans
+        run.state.phase = Phase.PROBING
+        needs_tools = any(plan.ledger.selection.has_tools for plan in plans.values())
+        self._expected = Expected.of(run.recipe, run.model, list(plans), needs_tools)
+        endpoints = list(self._launch.endpoints.values())
+        checkups = await self._brake.guard(probes(endpoints, self._expected, run))
+        await asyncio.to_thread(self._remember, checkups)
+        for endpoint, checkup in zip(endpoints, checkups, strict=True):
+            self._server_at(endpoint).accept(checkup)
+        self._start_dispatching()
+
+    async def generate(self, plan: Plan) -> None:
+        run, name = self._run, plan.ledger.name
+        assert self._dispatcher, "the probes come first"
+        run.results.interruptions.pop(name, None)  # of a try that Prefect is repeating
+        try:
+            await self._brake.guard(self._dispatcher.generate(plan.ledger, plan.redo))
+        except DraftsetError as error:
+            run.results.interruptions[name] = error
+            if isinstance(error, Tripped):  # at once: the other datasets may go on for days
+                advice = run.commands.after_rejects(name)
+                run.alert(f"the tripwire stopped {name}", f"{error}\n{advice}")
+            raise
+
+    async def count_slots(self) -> None:
+        """For a projection. A pilot is too small to fill a server, and vLLM does not tell them."""
+        if self._dispatcher and not self._run.results.interruptions:
+            fleet = self._dispatcher.fleet
+            await asyncio.gather(*(each.count_slots(fleet.limit(each)) for each in fleet.present))
+
+    async def server_down(self) -> None:
+        await self._hang_up()
+        self._run.state.phase = Phase.STOPPING
+        await asyncio.to_thread(self._stop)
+        await asyncio.to_thread(self._run.store.journal.seal)
+        if self._note:
+            self._note.slots = [each.capacity.known_slots for each in self._members.values()]
+            await asyncio.to_thread(self._run.store.write_note, "servers", self._note)
+
+    async def _start(self) -> None:
+        await asyncio.to_thread(self._launch.start)
+
+    async def _embed(self) -> None:
+        run, model = self._run, self._run.recipe.model
+        engine = await asyncio.to_thread(
+            EmbeddedEngine, model.id, model.trust_remote_code, run.model.tokenizer
+        )
+        self._in_use.callback(engine.close)
+        timeout = run.recipe.server.request_timeout or _ENDLESS
+        server = Server(f"embedded ({engine.device})", timeout, run.clock)
+        server.admit(engine, engine.batch_size, engine.context)
+        self._members[server.name] = server
+
+    async def _await_health(self) -> None:
+        settings = self._run.recipe.server
+        silence = None if "start_timeout" in settings.model_fields_set else _SILENCE_SECONDS
+        try:
+            async with asyncio.TaskGroup() as waits:
+                for each in self._launch.endpoints.values():
+                    if each.launcher:
+                        waits.create_task(each.wait_until_healthy(settings.start_timeout))
+                    elif "health" not in settings.ignore_probes:
+                        waits.create_task(each.wait_until_healthy(settings.start_timeout, silence))
+        except* DraftsetError as errors:
+            raise DraftsetError("\n".join(map(str, errors.exceptions))) from None
+
+    def _remember(self, checkups: list[Checkup]) -> None:
+        run, store = self._run, self._run.store
+        ledgers = [plan.ledger for plan in run.results.plans.values()]
+        remember_settings(store, ledgers, run.recipe, run.model)
+        facts = [
+            {"engine": each.engine, "probes": {probe.name: probe.outcome for probe in each.probes}}
+            | each.info.model_dump(exclude={"workers"})
+            for each in checkups
+        ] or [{"engine": "embedded"}]
+        last = store.read_note("servers", LastServers)
+        if not (last and last.servers == facts):
+            last = LastServers(servers=facts, since=run.clock.now())
+            store.write_note("servers", last)
+        self._note = last
+
+    def _server_at(self, endpoint: Endpoint) -> RemoteServer:
+        run = self._run
+        server = RemoteServer(endpoint, self._expected, run.model.tokenizer, run.clock)
+        self._in_use.push_async_callback(endpoint.close)
+        self._members[endpoint.url] = server
+        return server
+
+    def _start_dispatching(self) -> None:
+        run, settings, hold = self._run, self._run.recipe.server, self._run.brake
+        ceiling = Ceiling(run.recipe, run.store, run.lease.token, self._stop_at, hold, run.clock)
+        patience = settings.outage_timeout + (settings.start_timeout if settings.launches else 0)
+        self._dispatcher = dispatcher = Dispatcher(
+            run.store, run.model.family, ceiling, patience, run.state, self._brake, run.clock
+        )
+        for server in self._members.values():
+            dispatcher.add(server)
+        self._in_use.enter_context(dispatcher.running())
+        hold.is_idle = lambda: self._dispatcher is None or dispatcher.is_idle()
+
+    async def _keep_watching(self) -> None:
+        while True:
+            await asyncio.sleep(self._run.clock.tick)
+            self._mind_the_deadline()
+            if self._run.lease.is_lost:
+                self._brake.pull(Stopped(StopCause.LOST_LEASE))
+            if self._dispatcher and not self._launch.is_embedded:
+                endpoints = self._launch.endpoints
+                for url in endpoints.keys() - self._members.keys():
+                    self._dispatcher.add(self._server_at(endpoints[url]))
+                for url in self._members.keys() - endpoints.keys():
+                    self._dispatcher.remove(self._members.pop(url))
+
+    def _mind_the_deadline(self) -> None:
+        if self._run.clock.now() >= self._stop_at:
+            self._brake.pull(Stopped(StopCause.DEADLINE))
+
+    async def _hang_up(self) -> None:
+        self._dispatcher = None
+        await self._in_use.aclose()
+
+    def _stop(self) -> None:
+        if not (self._is_down or self._run.lease.is_lost) and self._launch.stop():
+            logger.info("Stopped the server.")
+        self._is_down = True
+
+
+async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> list[Checkup]:
+    """Raises unless every server passes, or is away and is allowed to be."""
+    run.results.checkups = checkups = await asyncio.gather(*(e.probe(expected) for e in endpoints))
+    for checkup in checkups:
+        outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)
+        logger.info("%s: %s; %s engine.", checkup.url, outcomes, checkup.engine or "no")
+    may_be_away = "health" in expected.settings.ignore_probes
+    if failed := [e.failure for e in checkups if e.failure and (e.is_healthy or not may_be_away)]:
+        raise DraftsetError("\n".join(failed))
+    return checkups

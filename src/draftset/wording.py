@@ -1,0 +1,16 @@
+"""Numbers and lengths of time, as every message writes them."""
+
+
+def counted(number: int, noun: str) -> str:
+    """1 reply, 2,000 replies."""
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    """44 s, 3 min 20 s, 61 h 5 min."""
+    minutes, rest = divmod(max(1, round(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours:,} h {minutes} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
