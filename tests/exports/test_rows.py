@@ -26,7 +26,7 @@ def test_rows_arrive_whole_and_in_order_with_validation_last(tmp_path, format):
     exported = run(release_of(tmp_path / "r", train, validation), tmp_path / "to", format)
     assert tokens(rows(tmp_path / "to")) == tokens(train + validation)
     assert exported.rows == 10
-    assert "8 training and 2 validation rows, the longest of 12,000 tokens" in exported.summary
+    assert "8 training rows and 2 validation rows, the longest of 12,000 tokens" in exported.summary
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,12 @@ def test_a_maximum_length_cuts_rows_and_says_what_was_lost(tmp_path, format):
     ]
     assert "cut 1 row, and dropped 1 whose reply begins past it" in summary
     assert "lost 3 supervised tokens (33.3%):\n    1  agent\n    2  chat" in summary
+
+
+def test_one_of_a_thing_is_singular_in_the_summary(tmp_path):
+    summary = run(release_of(tmp_path / "r", [row([1], [2])]), tmp_path / "to").summary
+    assert "1 training row and 0 validation rows" in summary
+    assert "1 supervised token of 2: " in summary
 
 
 def test_a_cut_row_has_its_new_length_and_no_longer_claims_to_have_stopped(tmp_path):

@@ -1,6 +1,7 @@
 """The page as Chromium shows it."""
 
 import base64
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,23 +12,11 @@ from draftset.report.charts import reasoning_histogram
 from draftset.report.page import render
 from draftset.report.sample import SampleRow
 from tests.report.accounts import account
-from tests.rig import needs
 from tests.rig.releases import make_release
 
 pytestmark = pytest.mark.slow
 
 MARKUP = '</pre></title><script>window.ran = 1</script><img src="x"> $\\frac$ {{ 7 * 7 }} &amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = needs.program("chromium")
-    with sync_playwright() as playwright:
-        # No name resolves, so that the browser itself can call nobody.
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture
@@ -113,6 +102,44 @@ def test_a_failed_gate_shows_its_examples_at_once(show):
     page = show({"chat": rejecting("Let me see.</think>4")})
     assert table(page, "rejects") == ["chat empty_reasoning 7 7.0% 50.0% 0.0% failed"]
     assert "Let me see.</think>4" in page.locator("#rejects details").inner_text()
+
+
+@pytest.mark.parametrize(
+    ("missing", "failure", "name", "verdict"),
+    [
+        (0, "", "chat", "passed"),
+        (3, "", "chat unfinished", "unfinished"),
+        (3, "Another gate failed.", "chat failed", "passed"),
+    ],
+)
+def test_an_unfinished_dataset_is_not_shown_as_passed(show, missing, failure, name, verdict):
+    gate = Gate(reason="error", count=1, share=0, first_attempt_share=0, limit=1, passed=True)
+    replies = {"rejected": {"error": 1}, "missing": missing}
+    page = show({"chat": account(replies, gates=[gate], failure=failure)})
+    assert table(page, "funnel")[0].startswith(f"{name} 150 ")
+    assert table(page, "rejects")[0].endswith(f" {verdict}")
+
+
+def test_sampling_is_a_list_of_settings_spelled_as_in_a_recipe(show):
+    options = {"thinking": True, "effort": "高", "budget": None}
+    nested = account(sampling={"top_p": 0.95, "template_options": options})
+    page = show({"chat": nested, "code": account(sampling={"top_k": 20, "template_options": {}})})
+    assert [row.partition(" mit ")[2] for row in table(page, "sources")] == [
+        "top_p 0.95, template_options.thinking true, template_options.effort 高, "
+        "template_options.budget null",
+        "top_k 20",
+    ]
+
+
+def test_one_of_a_thing_is_singular(show):
+    page = show(
+        {"chat": account({"supervised_tokens": 1}, rows=1, rejected={"error": 1})},
+        counts=pa.Table.from_pylist([{"dataset": "chat", "token": 1, "count": 1}]),
+        samples=[SampleRow("chat", "a", 0, [("Hi", True)])],
+    )
+    text = " ".join(page.locator("body").inner_text().split())
+    assert "1 supervised token 1 row " in text
+    assert not re.findall(r" 1 (?:\w+ )?(?:token|row|conversation)s", text)
 
 
 def test_the_mask_is_coloured_token_by_token(show):

@@ -9,9 +9,9 @@ import xxhash
 
 from draftset.exports.destination import Staging
 from draftset.exports.rows import Rows, Tally
-from draftset.exports.summary import some
 from draftset.exports.trainer import Start, Trainer, Training
 from draftset.release.reader import ROW_SCHEMA, SPLITS
+from draftset.wording import counted
 
 _DATA = "data-00000-of-00001.arrow"
 _DEFAULT_RATIO = 0.9
@@ -80,7 +80,7 @@ def _rows_across_the_cut(tally: Tally) -> str:
         return f"With no validation rows here, speculators validates on the last {-leaked:,}."
     if not leaked:
         return "speculators validates on the last tenth, and no row crosses that cut."
-    crossing = some(leaked, "validation row") if leaked > 0 else some(-leaked, "training row")
+    crossing = counted(leaked, "validation row") if leaked > 0 else counted(-leaked, "training row")
     return (
         f"speculators validates on the last tenth, and {crossing} would cross that cut. "
         "With the ratio below, none does."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from draftset.exports.trainer import Training
 from draftset.exports.vocabulary import TokenCounts
 from draftset.report.tables import short_count
+from draftset.wording import counted
 
 _HIDDEN_BYTES = 4 * 2  # three middle layers and the last one, in bfloat16
 
@@ -24,10 +25,6 @@ def by_dataset(values: Mapping[str, float], form: str) -> list[str]:
     return [f"  {text:>{width}}  {name}" for name, text in texts.items()]
 
 
-def some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _rows(training: Training) -> list[str]:
     tally = training.tally
     past = ", ".join(
@@ -35,9 +32,10 @@ def _rows(training: Training) -> list[str]:
         for position, tokens in tally.supervised_past.items()
     )
     return [
-        f"{tally.rows['train']:,} training and {some(tally.rows['validation'], 'validation row')}, "
-        f"the longest of {tally.longest:,} tokens.",
-        f"{tally.supervised:,} of {tally.tokens:,} tokens are supervised: {past}.",
+        f"{counted(tally.rows['train'], 'training row')} and "
+        f"{counted(tally.rows['validation'], 'validation row')}, "
+        f"the longest of {counted(tally.longest, 'token')}.",
+        f"{counted(tally.supervised, 'supervised token')} of {tally.tokens:,}: {past}.",
     ]
 
 
@@ -47,14 +45,14 @@ def _losses(training: Training) -> list[str]:
         return []
     if not tally.cut + tally.dropped:
         return [f"No row is over {limit:,} tokens, so nothing was lost."]
-    fates = f"dropped {some(tally.dropped, 'row')}"
+    fates = f"dropped {counted(tally.dropped, 'row')}"
     if training.settings.too_long == "cut":
         emptied = f", and dropped {tally.dropped:,} whose reply begins past it"
-        fates = f"cut {some(tally.cut, 'row')}{emptied if tally.dropped else ''}"
+        fates = f"cut {counted(tally.cut, 'row')}{emptied if tally.dropped else ''}"
     lost = tally.lost.total()
     return [
         f"The limit of {limit:,} tokens {fates}.",
-        f"That lost {some(lost, 'supervised token')} ({lost / (lost + tally.supervised):.1%}):",
+        f"That lost {counted(lost, 'supervised token')} ({lost / (lost + tally.supervised):.1%}):",
         *by_dataset(tally.lost, ","),
     ]
 

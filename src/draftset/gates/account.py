@@ -64,6 +64,12 @@ class Replies(BaseModel):
     acceptance: list[Acceptance] = []
 
 
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNFINISHED = "unfinished"
+
+
 class Account(BaseModel):
     """read = skipped + selected, and selected = kept + rejected + pending, in conversations."""
 

@@ -5,6 +5,7 @@ import re
 import yaml
 
 from draftset.release.manifest import Manifest
+from draftset.wording import counted
 
 _BODY = """\
 # {model}: its own replies, as tokens
@@ -45,7 +46,7 @@ def card(manifest: Manifest) -> str:
         draftset=manifest.provenance.draftset,
         partial=" **It is partial:** the run was not finished." if manifest.partial else "",
         table=_table(manifest),
-        rows=" and ".join(f"{n:,} {split} rows" for split, n in manifest.rows.items()),
+        rows=" and ".join(counted(n, f"{split} row") for split, n in manifest.rows.items()),
         left_out=f"\nLeft out: {left_out}. The manifest says why.\n" if left_out else "",
     )
     return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{body}"

@@ -19,8 +19,9 @@ from draftset.report import tables
 
 COLOURS = [
     *("#3b6fb6", "#e8913a", "#3f9e74", "#cf5a62", "#8a6fc0", "#4fb3c8", "#c9b037", "#d67fb4"),
-    *("#8c6d57", "#7f8b99", "#9cbbe6", "#f3c590", "#9bd3b4", "#eba9ad", "#c5b6e6", "#27496d"),
+    *("#8c6d57", "#7f8b99", "#9cbbe6", "#f3c590", "#9bd3b4", "#eba9ad", "#c5b6e6", "#7a8a1e"),
 ]
+# The light theme's. On the page they give way to the style sheet's, which follow the theme.
 _INK, _RULE = "#57606a", "#e3e6ea"
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
@@ -52,7 +53,7 @@ def reasoning_histogram(account: Account) -> str:
     figure, axes = _figure("tokens of reasoning", "replies")
     _draw_bars(axes, without_empty_ends(table))
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
+    figure.savefig(image, format="png", dpi=120)
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
@@ -65,11 +66,11 @@ def without_empty_ends(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _figure(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(5.6, 2.9))
-    axes = figure.add_axes((0.135, 0.17, 0.855, 0.8))
+    figure = Figure(figsize=(4.4, 2.9), layout="constrained")  # a phone need not shrink it
+    axes = figure.add_subplot()
     axes.set_xlabel(x_label, color=_INK, fontsize=9)
     axes.set_ylabel(y_label, color=_INK, fontsize=9)
-    axes.tick_params(length=0, labelsize=8, labelcolor=_INK)
+    axes.tick_params(length=0, labelsize=9, labelcolor=_INK)
     axes.grid(axis="y", color=_RULE)
     axes.set_axisbelow(True)
     for spine in axes.spines.values():
@@ -97,13 +98,14 @@ def _draw_lines(axes: Axes, table: pd.DataFrame) -> None:
 
 
 def _label_columns(axes: Axes, table: pd.DataFrame) -> None:
-    size = 8 if table.shape[1] < 10 else 6.5
-    axes.set_xticks(range(table.shape[1]), list(table.columns), fontsize=size)
+    axes.set_xticks(range(table.shape[1]), list(table.columns))
+    if table.shape[1] > 6:
+        axes.tick_params(axis="x", labelrotation=60)
     axes.set_xlim(-0.6, table.shape[1] - 0.4)
 
 
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", transparent=True, metadata=_NO_METADATA)
-    document = text.getvalue()
+    document = text.getvalue().replace(_INK, "var(--soft)").replace(_RULE, "var(--rule)")
     return document[document.index("<svg") :]

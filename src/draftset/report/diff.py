@@ -107,14 +107,5 @@ def _settings(manifest: Manifest, datasets: list[str]) -> dict[str, str]:
         for name, account in manifest.datasets.items()
         if name in datasets
     }
-    return _flat(settings)
-
-
-def _flat(values: Mapping[Any, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat |= _flat(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = repr(value)  # which also spells out control characters
-    return flat
+    # repr also spells out control characters.
+    return {key: repr(value) for key, value in tables.flat(settings).items()}

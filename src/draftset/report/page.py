@@ -1,5 +1,6 @@
 """report.html: one self-contained page about a release, or about a run that failed."""
 
+import json
 import math
 from collections.abc import Mapping
 from itertools import cycle
@@ -13,6 +14,7 @@ from markupsafe import Markup
 from draftset.gates.account import Account
 from draftset.report import charts, tables
 from draftset.report.sample import SampleRow
+from draftset.wording import counted
 
 _VOCABULARY_SIZES = (125, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000, 128000)
 
@@ -26,7 +28,7 @@ def render(
     facts: dict[str, str],
 ) -> str:
     """`problems` are a failed run's messages, and `facts` the lines under the title."""
-    counted = tables.counts(accounts)
+    counts = tables.counts(accounts)
     return _template().render(
         title=title,
         facts=facts,
@@ -34,8 +36,8 @@ def render(
         accounts=accounts,
         samples=samples,
         colours=dict(zip(accounts, cycle(charts.COLOURS))),
-        numbers=_rows(tables.with_ratios(counted)),
-        total=tables.with_ratios(tables.total(counted)).iloc[0].to_dict(),
+        numbers=_rows(tables.with_ratios(counts)),
+        total=tables.with_ratios(tables.total(counts)).iloc[0].to_dict(),
         histograms=_histograms(accounts),
         coverage=_coverage(token_counts, list(accounts)),
         acceptance=_acceptance(accounts),
@@ -44,13 +46,13 @@ def render(
 
 def _histograms(accounts: Mapping[str, Account]) -> dict[str, Markup]:
     replies = {name: account.replies for name, account in accounts.items()}
-    lengths = {name: counted.reply_lengths for name, counted in replies.items()}
-    shares = {name: counted.reasoning_shares for name, counted in replies.items()}
+    lengths = {name: each.reply_lengths for name, each in replies.items()}
+    shares = {name: each.reasoning_shares for name, each in replies.items()}
     drawn = {}
     if any(map(any, lengths.values())):
         table = charts.without_empty_ends(tables.histograms(lengths, tables.LENGTH_LABELS))
         drawn["Reply length"] = charts.stacked_histogram(table, "tokens in the reply")
-    if any(counted.reasoning_tokens for counted in replies.values()):
+    if any(each.reasoning_tokens for each in replies.values()):
         table = tables.histograms(shares, tables.SHARE_LABELS)
         drawn["Reasoning share"] = charts.stacked_histogram(table, "% of the reply's tokens")
     return {caption: Markup(svg) for caption, svg in drawn.items()}
@@ -94,8 +96,17 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, percent=_percent)
+    environment.filters.update(number=_number, percent=_percent, settings=_settings)
+    environment.globals.update(counted=counted)
     return environment.get_template("page.html.jinja")
+
+
+def _settings(sampling: Mapping[str, object]) -> dict[str, str]:
+    """Values as a recipe spells them: true, not True."""
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in tables.flat(sampling).items()
+    }
 
 
 def _number(value: float, places: int = 0) -> str:

@@ -1,6 +1,7 @@
 """The numbers behind the report and the diff, as tables with a row for each dataset."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,15 @@ def coverage(token_counts: pa.Table, datasets: Sequence[str], sizes: Sequence[in
     within = within.reindex(index=datasets, columns=range(len(sizes) + 1), fill_value=0)
     shares = within.cumsum(axis="columns").div(within.sum(axis="columns"), axis="index")
     return pd.DataFrame(shares.to_numpy()[:, :-1], index=list(datasets), columns=list(sizes))
+
+
+def flat(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, object]:
+    """Nested settings under dotted keys."""
+    found: dict[str, object] = {}
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        found |= flat(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return found
 
 
 def _counts_of(account: Account) -> dict[str, int]:
