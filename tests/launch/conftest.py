@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -106,6 +107,11 @@ class Systemd:
             "NRestarts": 0,
         } | properties
         (self.folder / "properties").write_text("".join(f"{k}={v}\n" for k, v in shown.items()))
+
+    def log(self, text):
+        """Sets what the present invocation has logged."""
+        invocation = re.search("InvocationID=(.*)", (self.folder / "properties").read_text())[1]
+        (self.folder / f"journal-{invocation}").write_text(text)
 
     def calls(self):
         return (self.folder / "calls").read_text().splitlines()

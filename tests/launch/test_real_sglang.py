@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import time
 import urllib.error
 import urllib.request
@@ -37,6 +38,12 @@ def chat(url, key):
         return json.load(reply)["choices"][0]["message"]
 
 
+def death_of(launcher):
+    while not (told := launcher.death()):
+        time.sleep(2)
+    return told
+
+
 def assert_reasons_only_for_the_key(url):
     assert chat(url, KEY)["reasoning_content"]
     with pytest.raises(urllib.error.HTTPError, match="401"):
@@ -67,6 +74,27 @@ def test_sglang_launched_over_ssh_keeps_its_key_secret_and_outlasts_the_link(gpu
     family = psutil.Process(record["pid"]).children(recursive=True)
     assert len(family) >= 3 and remote.down()
     assert not [process for process in family if lives(process.pid)]
+
+
+def test_a_schedulers_error_is_shown_and_not_the_traceback_of_its_parent(launcher):
+    settings = tiny_model_on("0.5.9")
+    settings["args"] += " --numa-node 0 --base-gpu-id 1"  # GPU 1 has no node in the list
+    local = launcher(**settings, env={"SGLANG_NUMA_BIND_V2": "0"})
+    local.up()
+    told = death_of(local)
+    assert told.startswith("Its log gives this cause:\n  IndexError: ")
+    assert "numa_node[gpu_id]" in told
+    assert "EOFError" in local.logs(5) and "EOFError" not in told
+
+
+def test_broken_weights_are_named_as_the_cause(launcher, tmp_path):
+    weights = shutil.copytree(TINY_KIMI, tmp_path / "weights")
+    (weights / "model.safetensors").write_bytes(b"cut")
+    local = launcher(**tiny_model_on("1.0.1") | {"model_path": str(weights)})
+    local.up()
+    heading, error, *rest = death_of(local).split("\n")
+    assert heading == "Its log gives this cause:" and "SafetensorError" in error
+    assert len(rest) < 10
 
 
 def test_a_units_command_line_serves_with_its_parsers_and_its_key(recipe, tmp_path):

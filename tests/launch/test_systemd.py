@@ -7,6 +7,7 @@ import pytest
 from draftset.errors import DraftsetError, InputError
 from draftset.launch import systemd
 from tests.launch.conftest import KEY, Systemd, served
+from tests.launch.logs import PARENT_COMPLAINS, rank_fails
 
 UNIT = {"unit": "kimi", "python": ""}
 
@@ -86,10 +87,33 @@ def test_a_unit_that_is_crashing_has_died_and_is_still_ours_to_stop(unit, launch
     run = launcher(**UNIT, api_key=KEY)
     run.up()
     assert run.death() is None
-    (unit.folder / "journal").write_text(f"api_key='other' {KEY}\nCUDA out of memory\n")
+    unit.log(f"api_key='other' {KEY}\nCUDA out of memory\n")
     unit.set(running=True, InvocationID="retry", NRestarts=1)
-    assert run.death() == "api_key=<key> <key>\nCUDA out of memory"
+    unit.log("Loading again\n")
+    assert run.death().startswith("Its log ends:\n  api_key=<key> <key>\n  CUDA out of memory\nSee")
     assert run.down()
+
+
+@pytest.mark.parametrize(
+    "ended", [{"ActiveState": "failed"}, {"ActiveState": "activating", "SubState": "auto-restart"}]
+)
+def test_a_units_death_is_not_blamed_on_an_earlier_starts_error(unit, launcher, ended):
+    unit.set(running=False, ActiveState="failed", InvocationID="earlier")
+    unit.log(rank_fails("ValueError: last week's"))
+    run = launcher(**UNIT)
+    run.up()
+    unit.set(running=False, InvocationID="last", **ended)
+    unit.log(rank_fails("ValueError: today's") + PARENT_COMPLAINS)
+    assert run.death().startswith("Its log gives this cause:\n  ValueError: today's\n")
+    assert "last week's" in run.logs(1000)
+
+
+def test_a_dead_unit_whose_journal_cannot_be_read_says_so(unit, launcher):
+    run = launcher(**UNIT)
+    run.up()
+    unit.set(running=False)
+    assert "May this user read it?" in run.death()
+    assert "is inactive. See why: draftset server logs" in launcher(**UNIT).death()
 
 
 def test_a_hung_unit_is_restarted_only_if_it_is_ours_or_the_recipe_says_so(unit, launcher):

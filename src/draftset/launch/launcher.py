@@ -29,7 +29,7 @@ class Launcher(Protocol):
         """Replace a server that is alive but hung, on the same URL."""
 
     def death(self) -> str | None:
-        """The log's tail if the server is certainly gone. A dropped link is not a death."""
+        """Why the server died, worded to stand alone, or None. A dropped link is not a death."""
 
     def down(self, asked: bool = False) -> bool:
         """Stop what this run or a dead one on this machine started. True if something was.

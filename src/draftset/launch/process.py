@@ -9,11 +9,12 @@ from typing import Any
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.families.family import Family
 from draftset.launch.box import Box
+from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import KEY_VARIABLE, Command
 from draftset.launch.ownership import is_another_live_run, may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
-from draftset.launch.tail import TAIL_LINES, readable
+from draftset.launch.tail import readable
 from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
 
@@ -48,7 +49,7 @@ class ProcessLauncher:
             if self._ask("inspect").get("alive"):
                 self._route.mend()
                 return None
-            return self.logs(TAIL_LINES)
+            return cause_of_death(self._ask("read", lines=SEARCHED_LINES), self._command.api_key)
         except DraftsetError:
             return None
 

@@ -12,17 +12,20 @@ from dataclasses import dataclass
 from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
 from draftset.launch.box import Box
+from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
 from draftset.launch.ownership import may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
-from draftset.launch.tail import TAIL_LINES, readable
+from draftset.launch.tail import readable
 from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
 
 DEFAULT_PORT = 30000
 TIMEOUT = 45
 PROPERTIES = "LoadState,ActiveState,SubState,InvocationID,NRestarts"
+# On the unit's own lines, and on what the system's or the user's systemd says about it.
+INVOCATION_FIELDS = ("_SYSTEMD_INVOCATION_ID", "INVOCATION_ID", "USER_INVOCATION_ID")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class UnitLauncher:
         self._route = Route(self._box, server)
         self._port = server.port or DEFAULT_PORT
         self._title = f"{server.unit} on {self._box}"
+        self._no_log = f"The journal shows nothing for {self._title}. May this user read it?"
         self._scope = " --user" if server.unit_scope == "user" else ""
         self._claims = '"${XDG_STATE_HOME:-$HOME/.local/state}/draftset/units/$(uname -n)"'
         self._claim = f"{self._claims}/{record_name(recipe)}"
@@ -102,7 +106,7 @@ class UnitLauncher:
         except DraftsetError:
             return None
         try:
-            return self.logs(TAIL_LINES)
+            return self._cause(state)
         except DraftsetError as error:
             return str(error)
 
@@ -126,9 +130,21 @@ class UnitLauncher:
 
     def logs(self, lines: int) -> str:
         unit = f"--{'user-' if self._scope else ''}unit={self._server.unit}"
-        script = f"journalctl {unit} --lines={lines} --output=cat --no-pager --quiet"
-        log = readable(self._run(script, "read the log of"), lines, self._command.api_key)
-        return log or f"The journal shows nothing for {self._title}. May this user read it?"
+        return readable(self._journal(unit, lines), lines, self._command.api_key) or self._no_log
+
+    def _cause(self, state: UnitState) -> str:
+        """From the invocation that died alone, since the journal keeps earlier starts' errors."""
+        seen = self._seen.invocation if self._seen else ""
+        died = seen if state.running else state.invocation or seen
+        if not died:
+            return f"{self._title} is {state.active}. See why: draftset server logs RECIPE"
+        matches = " + ".join(f"{field}={shlex.quote(died)}" for field in INVOCATION_FIELDS)
+        log = self._journal(matches, SEARCHED_LINES)
+        return cause_of_death(log, self._command.api_key) if log else self._no_log
+
+    def _journal(self, matches: str, lines: int) -> str:
+        script = f"journalctl {matches} --lines={lines} --output=cat --no-pager --quiet"
+        return self._run(script, "read the log of")
 
     def _bring_up(self, verb: str, state: UnitState, keep: bool, cancelled: threading.Event) -> str:
         if verb and self._seen is None and self._server.python:

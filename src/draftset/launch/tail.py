@@ -3,7 +3,6 @@
 import re
 
 LONGEST_LINE = 500
-TAIL_LINES = 30
 _COLOUR_OR_CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LOGGED_KEY = re.compile(r"""(api_key['"]?[=:] ?)(['"]).*?(?<!\\)\2""")
 
