@@ -1,1 +1,1 @@
-"""Starting and stopping SGLang: here, over SSH, or as a systemd unit."""
+"""Starting and stopping a server: here, over SSH, or as a systemd unit."""

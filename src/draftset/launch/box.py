@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Any
 
 from draftset.errors import DraftsetError, InputError, TransientError
+from draftset.launch.backends import SGLANG
 from draftset.launch.on_box import ANSWER
 from draftset.launch.tail import readable
 
@@ -31,6 +32,7 @@ SSH_OPTIONS = {
 class Box:
     ssh: str
     secret: str = field(default="", repr=False)
+    backend: str = SGLANG.name
 
     def __str__(self) -> str:
         return self.ssh or "this machine"
@@ -62,7 +64,7 @@ class Box:
         if done.returncode in CANNOT_RUN:
             raise InputError(
                 f"server.python: cannot run {python} on {self}.\n"
-                "  Name the interpreter of an environment that has SGLang, such as "
+                f"  Name the interpreter of an environment that has {self.backend}, such as "
                 "~/ml-env/bin/python."
             )
         if done.returncode or ANSWER not in done.stdout:

@@ -7,6 +7,7 @@ tracebacks. So the cause is the first error of a kind that always ends the serve
 import re
 from itertools import pairwise
 
+from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.tail import readable
 
 SEARCHED_LINES = 5000  # enough for the tracebacks and stack dumps of many ranks
@@ -15,10 +16,6 @@ ERROR_LINES = 12
 LEAD_UP_LINES = 5
 FRAMES = 3
 
-_SERVER_FATAL = (
-    r"^\[[^]]*\] (\w+ hit an exception|Initialization failed|\w+ watchdog timeout .*soft=False"
-    r"|Rank \d+ scheduler is dead|Subprocess .* crashed)"
-)
 _CHILD_FAILED = r"Process \w*Process-[\d:]+$"
 _PYTHON_FATAL = (
     rf"^{_CHILD_FAILED}|^Fatal Python error: |^terminate called "
@@ -31,12 +28,12 @@ _FRAMES = r"(?<=\(most recent call last\):\n)(?: .*\n)+"
 _KILLED = r"(?i)exit code:? -9\b|status[ =](137|9/KILL)\b"
 
 
-def cause_of_death(log: str, secret: str) -> str:
+def cause_of_death(log: str, secret: str, backend: Backend = SGLANG) -> str:
     """`log` is the end of what one start of the server wrote."""
     # The journal drops empty lines, so nothing here may rely on them.
     lines = [line for line in readable(log, SEARCHED_LINES, secret).split("\n") if line.strip()]
     text = "\n".join(lines)
-    if fatal := re.search(f"{_SERVER_FATAL}|{_PYTHON_FATAL}", text, re.MULTILINE):
+    if fatal := re.search(f"{backend.fatal_line}|{_PYTHON_FATAL}", text, re.MULTILINE):
         start = text.count("\n", 0, fatal.start())
         told = _explain(entry := _entry_at(lines, start))
         if not re.search(_FRAMES, entry):  # the last words of a shell or a C library may say more

@@ -1,4 +1,4 @@
-"""The command line that starts SGLang. A process and a unit get the same one."""
+"""The command line that starts a server. A process and a unit get the same one."""
 
 import ipaddress
 import shlex
@@ -6,21 +6,9 @@ from dataclasses import dataclass, field
 
 from draftset.errors import InputError
 from draftset.families.family import Family
+from draftset.launch.backends import SGLANG, Backend
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.server import split_args
-
-KEY_VARIABLE = "SGLANG_API_KEY"
-
-# SGLang takes its key only as a flag, which `ps` shows to everyone, and 0.5.9 logs it. So the
-# flag is added inside the process, and taken out of each log record.
-KEYED_START = (
-    "import logging, os, runpy, sys;",
-    f"key = os.environ.pop('{KEY_VARIABLE}', '') or sys.exit('{KEY_VARIABLE} is not set');",
-    "show = logging.Formatter.format;",
-    "logging.Formatter.format = lambda *a: show(*a).replace(repr(key), '<key>');",
-    "sys.argv.append('--api-key=' + key);",
-    "runpy.run_module('sglang.launch_server', run_name='__main__', alter_sys=True)",
-)
 
 
 @dataclass(frozen=True)
@@ -28,6 +16,7 @@ class Command:
     recipe: Recipe
     family: Family
     api_key: str = field(repr=False)
+    backend: Backend = SGLANG
 
     @property
     def model_path(self) -> str:
@@ -36,33 +25,36 @@ class Command:
     @property
     def flags(self) -> list[str]:
         """All but the port, which may be picked on the box."""
-        server, model = self.recipe.server, self.recipe.model
+        server, model, backend = self.recipe.server, self.recipe.model, self.backend
         own = split_args(server.args)
         given = {word.partition("=")[0] for word in own}
-        added = {
-            "--model-path": self.model_path,
-            "--served-model-name": served_name(model.id),
-            "--reasoning-parser": self.family.reasoning_parser,
-            "--tool-call-parser": self.family.tool_call_parser,
+        added: dict[str, str | bool] = {
+            backend.model_flag: self.model_path,
+            backend.name_flag: backend.served_name(model.id),
+            **backend.parser_flags(self.family),
+            "--trust-remote-code": model.trust_remote_code,
         }
         words = []
         for flag, value in added.items():
-            if value and flag not in given:
+            if not value or flag in given:
+                continue
+            if value is True:
+                words.append(flag)
+            else:
                 words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-        if model.trust_remote_code and "--trust-remote-code" not in given:
-            words.append("--trust-remote-code")
         return [*words, *own, "--host", server.bind]
 
     @property
     def entry(self) -> list[str]:
         """What stands between the interpreter and the flags."""
-        return ["-c", " ".join(KEYED_START)] if self.api_key else ["-m", "sglang.launch_server"]
+        keyed = self.api_key and self.backend.keyed_start
+        return ["-c", " ".join(keyed)] if keyed else ["-m", self.backend.module]
 
     def shown(self, port: int) -> str:
         """For people. The values of variables are left out, since they may be tokens."""
         server = self.recipe.server
-        variables = [*server.env, *([KEY_VARIABLE] if self.api_key else [])]
-        line = shlex.join([server.python, "-m", "sglang.launch_server", *self.flags])
+        variables = [*server.env, *([self.backend.key_variable] if self.api_key else [])]
+        line = shlex.join([server.python, "-m", self.backend.module, *self.flags])
         line += f" --port {port or '<a free one>'}"
         return f"{line}\n  with {', '.join(variables)} set" if variables else line
 
@@ -79,8 +71,3 @@ class Command:
                 f"server.tunnel is off, but the server would listen only inside {server.ssh}.\n"
                 "  Turn the tunnel on, or set `bind: 0.0.0.0` and server.api_key_env."
             )
-
-
-def served_name(model_id: str) -> str:
-    """SGLang reads `a:b` as a LoRA adapter, and refuses to be named so."""
-    return model_id.replace(":", "-")

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from draftset.errors import InputError
 from draftset.families.family import Family
+from draftset.launch.backends import SGLANG
 from draftset.launch.process import ProcessLauncher
 from draftset.launch.systemd import UnitLauncher
 from draftset.recipe.recipe import Recipe
@@ -52,19 +53,20 @@ class Launcher(Protocol):
 
 
 def launcher_for(recipe: Recipe, family: Family, api_key: str) -> Launcher | None:
-    server = recipe.server
+    server, backend = recipe.server, SGLANG
     if server.unit:
-        return UnitLauncher(recipe, family, api_key)
+        return UnitLauncher(recipe, family, api_key, backend)
     if server.python:
-        return ProcessLauncher(recipe, family, api_key)
+        return ProcessLauncher(recipe, family, api_key, backend)
     if server.ssh:
         raise InputError(
             f"server.ssh names {server.ssh}, but nothing to run there.\n"
-            "  Add server.python (an interpreter that has SGLang) or server.unit."
+            f"  Add server.python (an interpreter that has {backend.name}) or server.unit."
         )
     if not server.urls and (server.model_path or server.args or server.env or server.port):
         raise InputError(
-            "The `server` section says how to launch SGLang, but not with what.\n"
-            "  Add server.python (an interpreter that has SGLang), server.unit or server.urls."
+            f"The `server` section says how to launch {backend.name}, but not with what.\n"
+            f"  Add server.python (an interpreter that has {backend.name}), "
+            "server.unit or server.urls."
         )
     return None

@@ -29,19 +29,19 @@ TAIL_BYTES = 8 << 20
 # ~/ is the home folder at the start of a word or of a flag's value, and nowhere else.
 HOME_PREFIX = re.compile(r"^(--[\w-]+=)?~/")
 
-# The group's leader outlasts SGLang, to log how it ended and to free the GPUs of its orphans.
-LEADER = 'trap : TERM; "$@"; echo "SGLang exited with status $?"; kill -s KILL 0'
+# The group's leader outlasts the server, to log how it ended and to free the GPUs of its orphans.
+LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; kill -s KILL 0'
 
-# SGLang's own entry point, ended as soon as it has read its flags.
+# The server's own entry point, ended as soon as it has read its flags.
 READ_FLAGS = """
 import argparse, os, runpy, sys
 parse = argparse.ArgumentParser.parse_args
 def parse_and_end(parser, *arguments, **options):
     parsed = parse(parser, *arguments, **options)
-    return os._exit(0) if hasattr(parsed, "model_path") else parsed
+    return os._exit(0) if hasattr(parsed, {option!r}) else parsed
 argparse.ArgumentParser.parse_args = parse_and_end
 argparse.ArgumentParser.error = lambda parser, message: sys.exit("refused: " + message)
-runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+runpy.run_module({module!r}, run_name="__main__", alter_sys=True)
 """
 
 
@@ -53,15 +53,22 @@ def answer(action: Callable[..., Any], arguments: str) -> None:
 
 
 def check(
-    python: str, flags: list[str], env: dict[str, str], model_path: str, patience: float
+    python: str,
+    module: str,
+    option: str,
+    flags: list[str],
+    env: dict[str, str],
+    model_path: str,
+    patience: float,
 ) -> dict[str, str]:
     """What is wrong with a launch, as far as can be told without loading the model."""
     weights = _expand(model_path)
     if weights.startswith("/") and not Path(weights).exists():
         return {"fault": "weights", "said": weights}
+    program = READ_FLAGS.format(module=module, option=option)
     try:
         done = subprocess.run(
-            [_expand(python), "-c", READ_FLAGS, *map(_expand, flags)],
+            [_expand(python), "-c", program, *map(_expand, flags)],
             env=_environment(python, env),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -70,7 +77,7 @@ def check(
     except subprocess.TimeoutExpired:
         return {}  # a cold network disk is no reason to refuse the launch
     said = done.stderr.decode(errors="replace")
-    return {"fault": "sglang", "said": said} if done.returncode else {}
+    return {"fault": "server", "said": said} if done.returncode else {}
 
 
 def inspect(name: str) -> dict[str, Any]:
@@ -84,6 +91,7 @@ def inspect(name: str) -> dict[str, Any]:
 
 def start(
     name: str,
+    title: str,
     command: list[str],
     env: dict[str, str],
     secrets: dict[str, str],
@@ -101,9 +109,10 @@ def start(
         log = _path(name, "log")
         with contextlib.suppress(FileNotFoundError):
             log.replace(_path(name, "log.1"))
+        script = LEADER.format(title=title)
         with open(log, "ab", opener=lambda path, mode: os.open(path, mode, 0o600)) as output:
             leader = subprocess.Popen(
-                ["/bin/sh", "-c", LEADER, "draftset", *map(_expand, command), "--port", str(port)],
+                ["/bin/sh", "-c", script, "draftset", *map(_expand, command), "--port", str(port)],
                 env={**_environment(command[0], env), **secrets},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -3,6 +3,7 @@
 import re
 
 from draftset.errors import InputError
+from draftset.launch.backends import Backend
 from draftset.launch.box import Box
 from draftset.launch.command import Command
 
@@ -10,12 +11,14 @@ IMPORT_TIMEOUT = 300
 
 
 def preflight(box: Box, command: Command) -> None:
-    server = command.recipe.server
+    server, backend = command.recipe.server, command.backend
     found = box.ask(
         server.python,
         "check",
         IMPORT_TIMEOUT + 30,
         python=server.python,
+        module=backend.module,
+        option=backend.parsed_option,
         flags=command.flags,
         env=server.env,
         model_path=command.model_path,
@@ -27,19 +30,21 @@ def preflight(box: Box, command: Command) -> None:
             "  Set server.model_path to the folder that holds the weights there."
         )
     if found:
-        raise InputError(_explain(found["said"], box, server.python))
+        raise InputError(_explain(found["said"], box, server.python, backend))
 
 
-def _explain(said: str, box: Box, python: str) -> str:
-    if re.search(r"No module named '?sglang(\.launch_server)?'?\)?$", said, re.MULTILINE):
+def _explain(said: str, box: Box, python: str, backend: Backend) -> str:
+    name, package = backend.name, backend.module.partition(".")[0]
+    missing = rf"No module named '?({package}|{re.escape(backend.module)})'?\)?$"
+    if re.search(missing, said, re.MULTILINE):
         return (
-            f"SGLang is not installed in {python} on {box}.\n"
+            f"{name} is not installed in {python} on {box}.\n"
             "  Install it there, or point server.python at an environment that has it."
         )
     if "refused: " not in said:
-        return f"SGLang cannot start from {python} on {box}:\n{box.quote(said, 8)}"
+        return f"{name} cannot start from {python} on {box}:\n{box.quote(said, 8)}"
     reason = said.rpartition("refused: ")[2]
     fix = "Change server.args."
     if re.match(r"argument --(reasoning|tool-call)-parser", reason):
-        fix = "Upgrade SGLang, or name a parser that it has in server.args."
-    return f"The SGLang in {python} on {box} refuses its flags:\n{box.quote(reason, 5)}\n  {fix}"
+        fix = f"Upgrade {name}, or name a parser that it has in server.args."
+    return f"The {name} in {python} on {box} refuses its flags:\n{box.quote(reason, 5)}\n  {fix}"

@@ -8,9 +8,10 @@ from typing import Any
 
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.families.family import Family
+from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
-from draftset.launch.command import KEY_VARIABLE, Command
+from draftset.launch.command import Command
 from draftset.launch.ownership import is_another_live_run, may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
@@ -25,10 +26,12 @@ PATIENCE = 120  # for a killed server to let go of its GPU memory
 
 
 class ProcessLauncher:
-    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
+    def __init__(
+        self, recipe: Recipe, family: Family, api_key: str, backend: Backend = SGLANG
+    ) -> None:
         self._server = recipe.server
-        self._command = Command(recipe, family, api_key)
-        self._box = Box(recipe.server.ssh, api_key)
+        self._command = Command(recipe, family, api_key, backend)
+        self._box = Box(recipe.server.ssh, api_key, backend.name)
         self._route = Route(self._box, recipe.server)
         self._name = record_name(recipe)
         self._teardown = Teardown()
@@ -49,7 +52,8 @@ class ProcessLauncher:
             if self._ask("inspect").get("alive"):
                 self._route.mend()
                 return None
-            return cause_of_death(self._ask("read", lines=SEARCHED_LINES), self._command.api_key)
+            log = self._ask("read", lines=SEARCHED_LINES)
+            return cause_of_death(log, self._command.api_key, self._command.backend)
         except DraftsetError:
             return None
 
@@ -129,9 +133,10 @@ class ProcessLauncher:
         server, command = self._server, self._command
         record: Record = self._ask(
             "start",
+            title=command.backend.name,
             command=[server.python, *command.entry, *command.flags],
             env=server.env,
-            secrets={KEY_VARIABLE: command.api_key} if command.api_key else {},
+            secrets={command.backend.key_variable: command.api_key} if command.api_key else {},
             bind=server.bind,
             port=self._using.get("port", server.port),
             notes=notes,

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
+from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
@@ -21,7 +22,6 @@ from draftset.launch.tail import readable
 from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
 
-DEFAULT_PORT = 30000
 TIMEOUT = 45
 PROPERTIES = "LoadState,ActiveState,SubState,InvocationID,NRestarts"
 # On the unit's own lines, and on what the system's or the user's systemd says about it.
@@ -45,12 +45,14 @@ class UnitState:
 
 
 class UnitLauncher:
-    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
+    def __init__(
+        self, recipe: Recipe, family: Family, api_key: str, backend: Backend = SGLANG
+    ) -> None:
         self._server = server = recipe.server
-        self._command = Command(recipe, family, api_key)
-        self._box = Box(server.ssh, api_key)
+        self._command = Command(recipe, family, api_key, backend)
+        self._box = Box(server.ssh, api_key, backend.name)
         self._route = Route(self._box, server)
-        self._port = server.port or DEFAULT_PORT
+        self._port = server.port or backend.default_port
         self._title = f"{server.unit} on {self._box}"
         self._no_log = f"The journal shows nothing for {self._title}. May this user read it?"
         self._scope = " --user" if server.unit_scope == "user" else ""
@@ -140,7 +142,8 @@ class UnitLauncher:
             return f"{self._title} is {state.active}. See why: draftset server logs RECIPE"
         matches = " + ".join(f"{field}={shlex.quote(died)}" for field in INVOCATION_FIELDS)
         log = self._journal(matches, SEARCHED_LINES)
-        return cause_of_death(log, self._command.api_key) if log else self._no_log
+        command = self._command
+        return cause_of_death(log, command.api_key, command.backend) if log else self._no_log
 
     def _journal(self, matches: str, lines: int) -> str:
         script = f"journalctl {matches} --lines={lines} --output=cat --no-pager --quiet"

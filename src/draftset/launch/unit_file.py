@@ -5,32 +5,35 @@ from pathlib import PurePosixPath
 
 from draftset.errors import InputError
 from draftset.families.family import Family
-from draftset.launch.command import KEY_VARIABLE, KEYED_START, Command
+from draftset.launch.backends import SGLANG, Backend
+from draftset.launch.command import Command
 from draftset.launch.on_box import HOME_PREFIX
-from draftset.launch.systemd import DEFAULT_PORT
 from draftset.recipe.recipe import Recipe
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin"
 NEXT_LINE = " \\\n    "
 
 
-def unit_file(recipe: Recipe, family: Family, api_key: str, run_as: str) -> str:
+def unit_file(
+    recipe: Recipe, family: Family, api_key: str, run_as: str, backend: Backend = SGLANG
+) -> str:
     """`run_as` is the account of a system unit. The key decides only that one is asked for."""
     server = recipe.server
-    command = Command(recipe, family, api_key)
+    command = Command(recipe, family, api_key, backend)
     _require_writable(command, run_as)
     system = server.unit_scope == "system"
-    stem = server.unit.removesuffix(".service") or "sglang"
+    stem = server.unit.removesuffix(".service") or backend.name.lower()
     env = {"PATH": f"{PurePosixPath(server.python).parent}:{SYSTEM_PATH}", "PYTHONUNBUFFERED": "1"}
+    config = "/etc" if system else "~/.config"
     key_lines = [
-        f"# Holds {KEY_VARIABLE}='...', with mode 600. %E is {'/etc' if system else '~/.config'}.",
+        f"# Holds {backend.key_variable}='...', with mode 600. %E is {config}.",
         f"EnvironmentFile=%E/draftset/{stem}.env",
     ]
     waits = ["Wants=network-online.target", "After=network-online.target remote-fs.target"]
     lines = [
         "# Written by `draftset server unit`. Change the recipe and write it again.",
         "[Unit]",
-        f"Description=SGLang ({stem})",
+        f"Description={backend.name} ({stem})",
         *(waits if system else []),
         "",
         "[Service]",
@@ -42,7 +45,7 @@ def unit_file(recipe: Recipe, family: Family, api_key: str, run_as: str) -> str:
         f"ExecStart={_exec_start(command)}",
         "Restart=on-failure",
         "RestartSec=30",
-        "# SGLang waits without end for requests to drain.",
+        f"# {backend.name} waits without end for requests to drain.",
         "TimeoutStopSec=30",
         "LimitNOFILE=1048576",
         "LimitMEMLOCK=infinity",
@@ -58,7 +61,7 @@ def _require_writable(command: Command, run_as: str) -> None:
     if not server.python.startswith(("/", "~/")) or re.search(r"""['"\\$]""", server.python):
         raise InputError(
             "A unit needs server.python: the interpreter's full path, such as "
-            "/opt/sglang/bin/python, with no quote, backslash or $ in it."
+            f"/opt/{command.backend.name.lower()}/bin/python, with no quote, backslash or $ in it."
         )
     if not re.fullmatch(r"\w[\w.@-]*", run_as, re.ASCII):
         raise InputError(f"--run-as: {run_as!r} is not an account's name.")
@@ -74,12 +77,12 @@ def _require_writable(command: Command, run_as: str) -> None:
 
 
 def _exec_start(command: Command) -> str:
-    server = command.recipe.server
+    server, backend = command.recipe.server, command.backend
     entry = " ".join(command.entry)
-    if command.api_key:
-        entry = f'-c "{NEXT_LINE.join(KEYED_START)}"'
+    if command.api_key and backend.keyed_start:
+        entry = f'-c "{NEXT_LINE.join(backend.keyed_start)}"'
     text = f"{_word(server.python)} {entry}"
-    for word in [*command.flags, "--port", str(server.port or DEFAULT_PORT)]:
+    for word in [*command.flags, "--port", str(server.port or backend.default_port)]:
         # Only a command's arguments have variables expanded.
         text += (NEXT_LINE if word.startswith("--") else " ") + _word(word.replace("$", "$$"))
     return text
