@@ -20,8 +20,9 @@ def resolve_blocks(recipe: Recipe) -> tuple[Recipe, Secrets]:
     if server.block:
         block = _load(DraftsetServer, server.block, "server.block")
         given = block.model_dump(include=set(ServerSettings.model_fields), exclude_defaults=True)
+        if api_key := _revealed(block.api_key, server.block):
+            given.pop("api_key_env", None)  # unused then, and it may be the key, pasted twice
         server = overlay(RecipeServer.model_validate(given), server)
-        api_key = _revealed(block.api_key, server.block)
     if output.block:
         storage = _load(DraftsetStorage, output.block, "output.block")
         given = storage.model_dump(include={"path", "endpoint_url"}, exclude_defaults=True)
