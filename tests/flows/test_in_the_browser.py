@@ -80,7 +80,7 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     page.goto(url)
     page.goto(f"{url}/v2/blocks/catalog/draftset-server/create")
     page.get_by_label("Name", exact=True).fill("gpu-box")
-    page.get_by_label(re.compile(r"^Api Key(?! Env)")).fill(KEY)
+    page.get_by_label(re.compile("^API key")).fill(KEY)
     page.get_by_role("button", name=re.compile("Save|Create")).click()
     wait_for(lambda: api.post("block_documents/filter"))
 

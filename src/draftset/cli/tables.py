@@ -12,7 +12,6 @@ from draftset.generation.progress import Progress
 from draftset.wording import duration
 
 _BAR = 12
-_GAP = 2
 _COLOURS = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.UNFINISHED: "yellow"}
 
 
@@ -25,7 +24,9 @@ class Table:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         columns = zip(self._headings, *self._rows.values(), strict=True)
-        widths = [max(map(len, column)) + _GAP for column in columns]
+        widths = [max(map(len, column)) + 1 for column in columns]
+        if sum(widths) + len(widths) + len("Dataset") <= options.max_width:
+            widths = [width + 1 for width in widths]
         names = max(cell_len(name) for name in ("Dataset", *self._rows))
         room = max(0, min(names, options.max_width - sum(widths)))
 

@@ -8,12 +8,6 @@ from pydantic import BaseModel
 LENGTH_BINS = [2**power for power in range(4, 18)]
 
 
-class Outcome(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNFINISHED = "unfinished"
-
-
 class Example(BaseModel):
     """A rejected reply, its texts shortened."""
 

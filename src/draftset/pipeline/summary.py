@@ -85,7 +85,7 @@ def summarise(
     elif state.accounts or any(each.replies for each in state.progress.values()):
         summary.outcome = "Nothing was published."
     if not order.pilot and (work := _describe_work(list(summary.datasets.values()))):
-        summary.details.insert(0, work)
+        summary.details.append(work)
     if isinstance(failure, Stopped) and failure.cause is not StopCause.OUTPUT_IN_USE:
         _describe_stop(summary, failure.cause, state, commands)
     if results.failure_report:
