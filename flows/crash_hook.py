@@ -3,11 +3,15 @@ has to go by are the run's parameters."""
 
 import asyncio
 import logging
+import threading
+import time
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
-from prefect import Flow, State
+from prefect import Flow, State, get_client
 from prefect.client.schemas import FlowRun
+from prefect.states import Cancelled
 from prefect.utilities.urls import url_for
 
 from draftset.access import output_of
@@ -60,4 +64,23 @@ def _free_the_gpus_and_save(order: Order) -> None:
             store.journal.copy_to_segments()
 
 
-HOOKS: dict[str, Any] = {"on_crashed": [tidy_up], "on_cancellation": [tidy_up]}
+def keep_our_message(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Once its hooks have returned, a runner writes a stock message over a cancelled run's own."""
+
+    def read() -> State[Any] | None:
+        with get_client(sync_client=True) as client:
+            return client.read_flow_run(flow_run.id).state
+
+    def put_back(message: str | None) -> None:
+        with suppress(Exception), get_client(sync_client=True) as client:  # the summary has it too
+            for _ in range(10):
+                time.sleep(0.5)
+                if (now := read()) and now.message != message:
+                    client.set_flow_run_state(flow_run.id, Cancelled(message=message), force=True)
+                    return
+
+    if (ours := read()) and ours.is_cancelled():
+        threading.Thread(target=copy_context().run, args=(put_back, ours.message)).start()
+
+
+HOOKS: dict[str, Any] = {"on_crashed": [tidy_up], "on_cancellation": [tidy_up, keep_our_message]}

@@ -1,14 +1,14 @@
 """Making each stage a Prefect task: retried, cached where that saves work, and drawn in order."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from prefect import State, Task, allow_failure
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import Pause
-from prefect.utilities.annotations import quote
 
 import draftset
 from draftset.commands import Commands
@@ -23,7 +23,7 @@ from draftset.pipeline.prompts import prepare
 from draftset.pipeline.publisher import tokenize
 from draftset.pipeline.run import Run
 from draftset.tasks.dask import dask_runner
-from draftset.tasks.states import task_state
+from draftset.tasks.states import Sealed, task_state
 
 _ON_DASK = (prepare, gate, tokenize)
 
@@ -54,32 +54,42 @@ class PrefectConductor(Conductor):
         wait_for = [allow_failure(state) for state in before]
         options = await asyncio.to_thread(_options, stage, name, args)
         try:
+            # Bound in a partial, or Prefect would search the arguments for edges of its own.
             if self._dask and stage in _ON_DASK:
-                parameters = {"stage": stage, "args": quote(args)}
-                future = self._dask.submit(Task(_elsewhere, **options), parameters, wait_for)
+                task: Any = Task(_named(stage.__name__), **options)
+                future = self._dask.submit(task, {"work": partial(stage, *args)}, wait_for)
                 await self._brake.guard(asyncio.to_thread(future.wait))
                 state = future.state
             else:
-                task: Any = Task(self._here, **options)
-                state = await task(stage, name, quote(args), wait_for=wait_for, return_state=True)
+                task = Task(_here, **options)
+                work = partial(super()._call, stage, name, args)
+                state = await task(work, wait_for=wait_for, return_state=True)
         except Pause:  # Prefect has seen the suspension before we have
             self._brake.pull(Stopped(StopCause.SUSPENSION))
             return None
         self._states[name] = state
-        return await state.aresult(raise_on_failure=False)
+        result = await state.aresult(raise_on_failure=False)
+        return result.outcome if isinstance(result, Sealed) else result  # or what it raised
 
-    async def _here(self, stage: Stage, name: str, args: tuple[Any, ...]) -> State[Any]:
+
+async def _here(work: Callable[[], Awaitable[object]]) -> State[Any]:
+    try:
+        return task_state(await work())
+    except DraftsetError as error:
+        return task_state(error)
+
+
+def _named(name: str) -> Callable[..., State[Any]]:
+    """Dask's dashboard groups tasks by their function's name."""
+
+    def on_dask(work: Callable[[], object]) -> State[Any]:
         try:
-            return task_state(await super()._call(stage, name, args))
+            return task_state(work())
         except DraftsetError as error:
             return task_state(error)
 
-
-def _elsewhere(stage: Stage, args: tuple[Any, ...]) -> State[Any]:
-    try:
-        return task_state(stage(*args))
-    except DraftsetError as error:
-        return task_state(error)
+    on_dask.__name__ = name
+    return on_dask
 
 
 def _options(stage: Stage, name: str, args: tuple[Any, ...]) -> dict[str, Any]:

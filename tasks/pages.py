@@ -133,10 +133,10 @@ def _text(text: str) -> str:
 
 
 def _message(text: str) -> str:
-    """One of ours. A line with a command stays whole, to be copied."""
+    """One of ours. A line with a command or a path stays whole, to be copied."""
     lines = (
         line
-        if re.search(r"(^|: +)(draftset|curl) ", line)
+        if re.search(r"(^|: +)(draftset |curl |\S+$)", line)
         else textwrap.fill(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
         for line in text.splitlines()
     )

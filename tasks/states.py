@@ -6,23 +6,41 @@ from prefect import State
 from prefect.states import Cancelled, Completed, Failed
 from prefect.transactions import get_transaction
 
-from draftset.errors import DraftsetError, InputError, StopCause, Stopped, StoppedEarly
+from draftset.errors import (
+    DraftsetError,
+    InputError,
+    StopCause,
+    Stopped,
+    StoppedEarly,
+    TransientError,
+)
 from draftset.gates.account import Account, Outcome
 from draftset.pipeline.summary import Summary
 
 
-def task_state(outcome: object) -> State[Any]:
+class Sealed:
+    """A task's outcome. Prefect looks inside models and collections, and would draw an edge from
+    every task whose result held the same object, such as a dataset's name."""
+
+    def __init__(self, outcome: object) -> None:
+        self.outcome = outcome
+
+
+def task_state(outcome: object) -> State[Sealed]:
     """A stopped task counts as completed, because the gates still follow it."""
+    data = Sealed(outcome)
     match outcome:
+        case TransientError():
+            raise outcome  # for Prefect to retry
         case StoppedEarly():
-            return _uncached(Completed(name="Stopped", message=_line(str(outcome)), data=outcome))
+            return _uncached(Completed(name="Stopped", message=_line(str(outcome)), data=data))
         case DraftsetError():
-            return Failed(message=_line(str(outcome)), data=outcome)
+            return Failed(message=_line(str(outcome)), data=data)
         case Account(outcome=Outcome.FAILED):
-            return Failed(message=_line(outcome.failure), data=outcome)
+            return Failed(message=_line(outcome.failure), data=data)
         case Account(outcome=Outcome.UNFINISHED):
-            return _uncached(Completed(name="Unfinished", data=outcome))
-    return Completed(data=outcome)
+            return _uncached(Completed(name="Unfinished", data=data))
+    return Completed(data=data)
 
 
 def final_state(summary: Summary) -> State[Any]:

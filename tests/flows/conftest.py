@@ -14,7 +14,7 @@ def api(prefect_server):
 @pytest.fixture
 def webhook(cli_project):
     with closing(Webhook()) as made:
-        cli_project.set(notify=made.block)
+        cli_project.set(notify=made.save_block())
         yield made
 
 

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.flows.watching import replies_so_far, stored_replies
+from tests.flows.watching import assert_looks_like_a_clean_stop, replies_so_far, stored_replies
 from tests.rig.project import wait_for
 
 pytestmark = pytest.mark.slow
@@ -39,6 +39,7 @@ def test_a_stop_saves_the_work_and_stops_our_server(cli_project, launched, api, 
     assert cli_project.run().status == 3
     assert_stopped_with_nothing_lost(cli_project, launched, api.ending(api.newest_run()), *seen)
     assert webhook.heard == []
+    assert_looks_like_a_clean_stop(api, api.newest_run(), "Stopped on request.")
 
 
 def test_so_does_closing_the_terminal(cli_project, launched, api):

@@ -13,10 +13,11 @@ import pytest
 from draftset.families.table import family_named
 from draftset.launch.launcher import launcher_for
 from draftset.recipe.loading import load_recipe
-from tests.flows.watching import replies_so_far, stored_replies
+from tests.flows.watching import assert_looks_like_a_clean_stop, replies_so_far, stored_replies
 from tests.rig.processes import free_port
 from tests.rig.project import command, wait_for
 from tests.rig.relay import Relay
+from tests.rig.releases import fill_store
 
 pytestmark = pytest.mark.slow
 ZONE = "Asia/Kathmandu"  # 5:45 from UTC, so a schedule in the wrong zone cannot fire by luck
@@ -103,6 +104,36 @@ def test_served_runs_fire_outlast_an_outage_and_are_tidied_up_after(
     assert len(webhook.heard) == 1
 
 
+def test_suspend_frees_the_gpus_and_resume_goes_on_with_the_same_refresh(
+    cli_project, launched, api, webhook
+):
+    project = cli_project
+    project.recipe = project.folder / "resting.yaml"
+    project.prompts("chat", 1000)
+    fill_store(project.set(schedule={"check_cron": ""}))
+    serve(project)
+    run = api.start("resting-regenerate", refresh="50%")
+    wait_for(lambda: replies_so_far(project))
+    api.suspend(run)
+    wait_for(lambda: project.store.lease().holder() is None)
+    assert not launched.is_up and 1000 < stored_replies(project) < 1500
+    assert_looks_like_a_clean_stop(api, run, "Suspended in Prefect.")
+    assert api.get(f"flow_runs/{run}")["state_name"] == "Suspended"
+
+    api.post(f"flow_runs/{run}/resume")
+    assert api.ending(run)["type"] == "COMPLETED"
+    assert (stored_replies(project), len(project.rows())) == (1500, 1000)
+    assert api.artifacts(run)["summary"]["description"].startswith("Published a release")
+
+    run = api.start("resting-regenerate", refresh="100%")
+    wait_for(lambda: replies_so_far(project))
+    api.cancel(run)
+    assert_looks_like_a_clean_stop(api, run, "Stopped on request.")
+    time.sleep(5)  # for the runner to have its say
+    assert api.ending(run)["message"].startswith("Stopped on request.")
+    assert webhook.heard == []
+
+
 def test_after_a_reboot_the_dead_run_is_closed_and_its_server_stopped(
     cli_project, launched, api, webhook
 ):
@@ -121,6 +152,7 @@ def test_after_a_reboot_the_dead_run_is_closed_and_its_server_stopped(
     deploy(path)
     assert not launched.is_up and api.get(f"flow_runs/{run}")["state_type"] == "CRASHED"
     assert webhook.subjects == ["draftset re booted: the run crashed"]
+    assert "The run crashed" in api.artifacts(run)["summary"]["description"]
 
 
 def test_serving_again_follows_the_recipes_schedules_and_datasets(cli_project, api):

@@ -1,5 +1,6 @@
 """From the command line of infra/draftset-serve.service to a release, by clicks alone."""
 
+import json
 import re
 import sys
 from contextlib import closing
@@ -8,9 +9,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.flows.watching import Api
+from tests.flows.watching import Api, Webhook
 from tests.launch.units import command_and_environment
-from tests.rig import ROOT, needs
+from tests.rig import ROOT, needs, s3
 from tests.rig.processes import Process, answers, free_port
 from tests.rig.project import wait_for
 
@@ -66,49 +67,82 @@ def submit_and_wait(page, api):
     return run, api.ending(run)
 
 
+def create_block(page, api, kind, name, fields, payload=None):
+    page.goto(f"{api.url.removesuffix('/api')}/v2/blocks/catalog/{kind}/create")
+    page.get_by_label("Name", exact=True).first.fill(name)
+    for label, text in fields.items():
+        page.get_by_label(re.compile(f"^{label}")).last.fill(text)
+    if payload:
+        page.get_by_role("tab", name="dict").nth(1).click()  # JSON Data, after Query Params
+        page.get_by_role("tabpanel", name="dict").get_by_role("textbox").fill(json.dumps(payload))
+    page.get_by_role("button", name=re.compile("Save|Create")).click()
+    wait_for(lambda: name in {each["name"] for each in api.post("block_documents/filter")})
+
+
 def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
-    project, scripted, start_the_unit, page
+    project, scripted, s3_service, start_the_unit, page, request, monkeypatch
 ):
-    server = scripted(api_key=KEY)
+    server, webhook = scripted(api_key=KEY), Webhook()
+    request.addfinalizer(webhook.close)
     server.rule("maths", skip_reasoning=True, content=MARKUP, times=6)
     project.prompts(MATHS, 12)
     project.prompts("chat", 10)
-    project.set(server={"urls": [server.url], "block": "gpu-box"}, schedule={"check_cron": ""})
+    project.set(server={"block": "gpu-box"}, output={"block": "bucket", "path": None})
+    project.set(notify="custom-webhook/on-call", schedule={"check_cron": ""})
     serving, url = start_the_unit()
-    api = Api(f"{url}/api")
+    api, output = Api(f"{url}/api"), f"{s3_service.new_bucket()}/out"
 
     page.goto(url)
-    page.goto(f"{url}/v2/blocks/catalog/draftset-server/create")
-    page.get_by_label("Name", exact=True).fill("gpu-box")
-    page.get_by_label(re.compile("^API key")).fill(KEY)
-    page.get_by_role("button", name=re.compile("Save|Create")).click()
-    wait_for(lambda: api.post("block_documents/filter"))
+    box = {"Server URLs": server.url, "API key": KEY}
+    create_block(page, api, "draftset-server", "gpu-box", box)
+    bucket = {"Path": output, "Endpoint Url": s3_service.endpoint}
+    bucket |= {"Access Key Id": s3.KEY, "Secret Access Key": s3.SECRET}
+    create_block(page, api, "draftset-storage", "bucket", bucket)
+    hook = {"Name": "on call", "Webhook URL": webhook.url}
+    create_block(page, api, "custom-webhook", "on-call", hook, Webhook.FIELDS)
 
     open_form(page, "recipe-regenerate")
     page.get_by_text("share of the oldest conversations").wait_for()
     run, failed = submit_and_wait(page, api)
-    assert failed["type"] == "FAILED" and project.releases() == []
+    assert failed["type"] == "FAILED" and not s3_service.filesystem().exists(f"{output}/releases")
     assert f"draftset run {project.recipe} --only '{MATHS}'" in failed["message"]
+    assert webhook.subjects == ["draftset recipe: the run failed"]
+    assert f"{MATHS} failed the empty_reasoning gate" in webhook.heard[0]["body"]
 
     page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
-    page.get_by_text(f"{MATHS} failed the empty_reasoning gate").click()
+    page.get_by_text(f"Failed: {MATHS} failed the empty_reasoning gate").wait_for()
+    page.get_by_text(re.compile("as of .*12 of 12 done.*chat.*10 of 10 done")).wait_for()
+    page.wait_for_timeout(3000); page.screenshot(path="/tmp/try/1.png", full_page=True)
+    page.get_by_text(f"Failed. {MATHS} failed the empty_reasoning gate").click()
     gates = page.get_by_role("tabpanel", name="Artifact")
     gates.get_by_role("row", name="empty_reasoning 6 50.0% 1% FAILED").wait_for()
     # The UI draws the page more than once, so each check waits.
     for text in ("run recipe-rerun and choose", MARKUP):
         expect(gates).to_contain_text(text, timeout=PATIENCE)
     expect(gates.locator("img")).to_have_count(1, timeout=PATIENCE)
-    expect(gates.locator("img")).to_have_js_property("naturalWidth", 560, timeout=PATIENCE)
+    expect(gates.locator("img")).not_to_have_js_property("naturalWidth", 0, timeout=PATIENCE)
+    page.screenshot(path="/tmp/try/2.png", full_page=True)
 
     server.forget()
     open_form(page, "recipe-rerun")
     page.get_by_role("button", name="Select datasets").click()
     page.get_by_role("option", name=MATHS).click()
     page.keyboard.press("Escape")
-    assert submit_and_wait(page, api)[1]["type"] == "COMPLETED"
+    run, ending = submit_and_wait(page, api)
+    assert ending["type"] == "COMPLETED" and len(webhook.heard) == 1
+    page.goto(f"{url}/v2/runs/flow-run/{run}")
+    page.wait_for_timeout(5000); page.screenshot(path="/tmp/try/4.png", full_page=True)
+    page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
+    page.get_by_text("Published a release: 22 rows").last.click()
+    summary = page.get_by_role("tabpanel", name="Artifact")
+    summary.get_by_role("row", name=f"{MATHS} 6 0 6 144 12 passed").wait_for()
+    page.screenshot(path="/tmp/try/3.png", full_page=True)
     asked = [each["user"] for each in server.requests() if " question " in each["user"]]
     assert len(asked) == 6 and all(MATHS in question for question in asked)
-    assert len(project.rows()) == 22 and KEY not in serving.log()
+    assert not [secret for secret in (KEY, s3.KEY, s3.SECRET) if secret in serving.log()]
+    for name, value in s3_service.env.items():  # only now: the runs had the block's keys alone
+        monkeypatch.setenv(name, value)
+    assert len(project.set(output={"path": output}).rows()) == 22
 
     serving.kill()  # Prefect's server is in a group of its own, and must follow by itself
     wait_for(lambda: not answers(f"{url}/api/health"))

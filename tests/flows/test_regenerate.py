@@ -25,23 +25,27 @@ def test_a_run_shows_its_graph_progress_probes_and_gates(cli_project, scripted, 
         "health": {"server up"},
         "probes": {"health"},
         "server down": {f"generate {ODD}", "generate 数学"},
-        "seal": {"server down"},
-        "publish": {f"{step} {name}" for step in ("passes", "tokenize") for name in (ODD, "数学")},
+        "publish": {f"tokenize {ODD}", "tokenize 数学"},
     }
     for name in (ODD, "数学"):
         expected |= {
             f"prepare {name}": set(),
             f"plan {name}": {"select"},
-            f"generate {name}": {"select", f"plan {name}", "probes"},
-            f"gate {name}": {f"generate {name}"},
-            f"passes {name}": {f"gate {name}"},
-            f"tokenize {name}": {f"generate {name}", f"passes {name}"},
+            f"generate {name}": {"probes"},
+            f"gate {name}": {"server down"},
+            f"tokenize {name}": {f"gate {name}"},
         }
     wait_for(lambda: "publish" in api.parents(run))
     assert api.parents(run) == expected
 
     artifacts = api.artifacts(run)
-    assert len(artifacts) == 4
+    assert set(artifacts) == {
+        "summary",
+        "progress",
+        "probes",
+        "gates-b1-a-b-c-100",
+        "gates-shu-xue",
+    }
     assert artifacts["progress"]["data"] == 100 and "6 of 6" in artifacts["progress"]["description"]
     assert "| reasoning | passed |" in artifacts["probes"]["data"]
     gates = artifacts["gates-b1-a-b-c-100"]["data"]
@@ -119,7 +123,9 @@ def test_a_missing_notification_block_is_found_before_any_request(cli_project, s
 def test_a_webhook_that_fails_hides_neither_the_cause_nor_shows_its_token(cli_project, scripted):
     with closing(Webhook(status=500)) as broken:
         cli_project.prompts("chat", 3)
-        cli_project.set(server={"urls": [scripted(reasoning_parser=None).url]}, notify=broken.block)
+        cli_project.set(
+            server={"urls": [scripted(reasoning_parser=None).url]}, notify=broken.save_block()
+        )
         result = command("run", cli_project.recipe)
     assert "could not send" in result.text and "Reasoning probe failed" in result.text
     assert broken.token not in result.text

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -56,9 +58,30 @@ class Api:
         """What the UI's Cancel button sends."""
         self.post(f"flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
 
+    def suspend(self, run):
+        """What the UI's Suspend button sends."""
+        state = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_reschedule": True}}
+        self.post(f"flow_runs/{run}/set_state", {"state": state, "force": True})
+
     def artifacts(self, run):
         found = self.post("artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [run]}}})
+        assert len({each["key"] for each in found}) == len(found), "two cards have one title"
         return {each["key"]: each for each in found}
+
+    def tasks(self, run):
+        """Each task's state, by its name."""
+        found = self.post("task_runs/filter", {"task_runs": {"flow_run_id": {"any_": [run]}}})
+        return {each["name"]: each["state_name"] for each in found}
+
+    def logs(self, run):
+        """Whole, once the run's last line has come."""
+
+        def whole():
+            lines = self.post("logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+            ends = (each for each in lines if not each["task_run_id"])
+            return any(each["message"].startswith("Finished in state") for each in ends) and lines
+
+        return wait_for(whole)
 
     def parents(self, run):
         nodes = dict(self.get(f"flow_runs/{run}/graph-v2")["nodes"])
@@ -78,11 +101,11 @@ class Api:
 
 
 class Webhook:
-    """A notification block, and the listener that it calls."""
+    """A listener for a notification block to call."""
+
+    FIELDS = {"subject": "{{subject}}", "body": "{{body}}"}
 
     def __init__(self, status=200):
-        from prefect.blocks.notifications import CustomWebhookNotificationBlock
-
         self.heard = heard = []
         self.token = f"token-{uuid.uuid4().hex}"
 
@@ -97,14 +120,20 @@ class Webhook:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def save_block(self):
+        """Returns its name, for a recipe's `notify`."""
+        from prefect.blocks.notifications import CustomWebhookNotificationBlock
+
         name = f"hook-{self._server.server_port}"
         CustomWebhookNotificationBlock(
             name=name,
-            url=f"http://127.0.0.1:{self._server.server_port}/{{{{token}}}}",
-            json_data={"subject": "{{subject}}", "body": "{{body}}"},
+            url=f"{self.url}/{{{{token}}}}",
+            json_data=self.FIELDS,
             secrets={"token": self.token},
         ).save(name, overwrite=True)
-        self.block = f"custom-webhook/{name}"
+        return f"custom-webhook/{name}"
 
     @property
     def subjects(self):
@@ -133,6 +162,16 @@ class Launched:
         if self.is_up:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
+
+
+def assert_looks_like_a_clean_stop(api, run, cause):
+    wait_for(lambda: api.tasks(run).get("generate chat") == "Stopped")
+    assert not {"Failed", "Crashed"} & set(api.tasks(run).values())
+    assert [each["message"] for each in api.logs(run) if each["level"] >= logging.ERROR] == []
+    artifacts = api.artifacts(run)
+    assert artifacts["summary"]["description"].startswith(cause)
+    assert "To go on:" in artifacts["summary"]["data"]
+    assert not re.search("tokens/s| left", artifacts["progress"]["description"])
 
 
 def replies_so_far(project):

@@ -189,7 +189,7 @@ class Project:
         return run.state.accounts
 
     def publish(self, **order):
-        self._publish(self.open(**{"action": "publish"} | order))
+        self.summary = self._publish(self.open(**{"action": "publish"} | order)).state.message
         return self.release()
 
     def _publish(self, run, until=""):

@@ -1,5 +1,6 @@
 """What real SGLang cannot be made to do. tests/test_real_sglang.py has the rest."""
 
+import asyncio
 import json
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from draftset.servers.health import wait_until_healthy
 from draftset.servers.probes import _is_expected, check_server
 from tests.rig import needs
 from tests.rig.processes import free_port
-from tests.rig.project import command
+from tests.rig.project import command, wait_for
 from tests.rig.scripted import PROBE_QUESTION
 
 
@@ -102,6 +103,23 @@ async def test_a_wrong_key_is_named_and_no_key_is_ever_kept(scripted, check):
     accepted = await check(server, "sk-right")
     assert not accepted.failure
     assert "sk-" not in refused.model_dump_json() + accepted.model_dump_json()
+
+
+async def test_a_wrong_key_in_a_block_is_to_be_mended_in_that_block(scripted, check, project):
+    project.set(server={"block": "gpu-box"})
+    failure = (await check(scripted(api_key="sk-right"), "sk-wrong")).failure
+    assert "the block gpu-box" in failure and "api_key_env" not in failure
+
+
+async def test_the_slow_probes_run_side_by_side(scripted, check):
+    server = scripted()
+    server.rule(PROBE_QUESTION, after=1, fault="hang")
+    checking = asyncio.create_task(check(server))
+    await asyncio.to_thread(
+        wait_for, lambda: any("weather" in r["user"] for r in server.requests())
+    )
+    checking.cancel()
+    await asyncio.wait([checking])
 
 
 async def test_the_curl_line_shows_the_fault(scripted, check):
