@@ -11,7 +11,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -176,23 +176,25 @@ class Folder:
         finally:
             draft.unlink(missing_ok=True)
 
-    @contextmanager
-    def _errors(self, action: str, name: str) -> Iterator[None]:
-        failed = f"Cannot {action} {self.path(name)}"
-        try:
-            yield
-        except (PermissionError, NoCredentialsError) as error:
-            fix = (
-                "its permissions" if self.is_local else "the S3 keys (AWS_ACCESS_KEY_ID and so on)"
-            )
-            raise InputError(f"{failed}: {error}\n  Check {fix}.") from error
-        except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(f"{failed}: {error}\n  Check the path or the bucket.") from error
-        except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
-            cause = str(error) or "no answer"
-            raise TransientError(
-                f"{failed}: {cause}\n  Stored replies are safe. Run again once storage is back."
-            ) from error
+    def _errors(self, action: str, name: str) -> AbstractContextManager[None]:
+        return storage_errors(f"Cannot {action} {self.path(name)}", is_local=self.is_local)
+
+
+@contextmanager
+def storage_errors(failed: str, *, is_local: bool) -> Iterator[None]:
+    """Tells a user's mistake from a fault that may pass. `failed` begins the message."""
+    try:
+        yield
+    except (PermissionError, NoCredentialsError) as error:
+        fix = "its permissions" if is_local else "the S3 keys (AWS_ACCESS_KEY_ID and so on)"
+        raise InputError(f"{failed}: {error}\n  Check {fix}.") from error
+    except (FileNotFoundError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{failed}: {error}\n  Check the path or the bucket.") from error
+    except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
+        cause = str(error) or "no answer"
+        raise TransientError(
+            f"{failed}: {cause}\n  Stored replies are safe. Run again once storage is back."
+        ) from error
 
 
 def read_ahead(folder: Folder, read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -8,15 +8,14 @@ from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
-import aiohttp
 import fsspec
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from draftset.errors import InputError, TransientError
+from draftset.errors import InputError
 from draftset.prompts import hub
 from draftset.prompts.files import FORMATS, SourceFile, format_of
 from draftset.recipe.dataset import SourceSettings
 from draftset.recipe.paths import is_hub_id, looks_like_hub_id
+from draftset.storage import storage_errors
 
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
@@ -153,13 +152,8 @@ class _S3Files:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        failed = f"Cannot read {self._url}"
-        try:
-            yield
-        except FileNotFoundError as error:
-            raise _nothing_at(self._url) from error
-        except (PermissionError, NoCredentialsError) as error:
-            fix = "Check the S3 keys (AWS_ACCESS_KEY_ID and so on)."
-            raise InputError(f"{failed}: {error}\n  {fix}") from error
-        except (OSError, BotoCoreError, ClientError, aiohttp.ClientError) as error:
-            raise TransientError(f"{failed}: {error}\n  Run again once S3 is back.") from error
+        with storage_errors(f"Cannot read {self._url}", is_local=False):
+            try:
+                yield
+            except FileNotFoundError as error:
+                raise _nothing_at(self._url) from error
