@@ -40,11 +40,11 @@ class Running:
                 list(map(str, command)), stdout=file, stderr=file, start_new_session=True
             )
 
-    def until(self, condition):
+    def until(self, condition, every=0.1):
         while not condition():
             if self._process.poll() is not None:
                 raise RuntimeError(f"It ended too early:\n{self._log.read_text()[-2000:]}")
-            time.sleep(0.1)
+            time.sleep(every)
 
     def kill(self):
         os.killpg(self._process.pid, signal.SIGKILL)

@@ -11,6 +11,8 @@ from pathlib import Path
 from bench.clients import Draftset, Speculators
 from tests.rig.scripted import Scripted
 
+VARIED_REPLIES = {"reply_tokens": 300, "sigma": 0.6, "cap": 900, "ms_per_token": 10}
+
 
 @dataclass
 class Bench:
@@ -42,8 +44,7 @@ def one_server(bench):
     """The share of a 256-slot server in use."""
 
     def share(kind, prompts, concurrency=None):
-        settings = {"reply_tokens": 300, "sigma": 0.6, "cap": 900, "ms_per_token": 10}
-        with bench.server(kind, slots=256, **settings) as server:
+        with bench.server(kind, slots=256, **VARIED_REPLIES) as server:
             bench.client(kind, prompts).run([server], concurrency)
             return server.stats()["share_in_use"]
 
