@@ -112,7 +112,6 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
     page.get_by_text(f"Failed: {MATHS} failed the empty_reasoning gate").wait_for()
     page.get_by_text(re.compile("as of .*12 of 12 done.*chat.*10 of 10 done")).wait_for()
-    page.wait_for_timeout(3000); page.screenshot(path="/tmp/try/1.png", full_page=True)
     page.get_by_text(f"Failed. {MATHS} failed the empty_reasoning gate").click()
     gates = page.get_by_role("tabpanel", name="Artifact")
     gates.get_by_role("row", name="empty_reasoning 6 50.0% 1% FAILED").wait_for()
@@ -121,7 +120,6 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
         expect(gates).to_contain_text(text, timeout=PATIENCE)
     expect(gates.locator("img")).to_have_count(1, timeout=PATIENCE)
     expect(gates.locator("img")).not_to_have_js_property("naturalWidth", 0, timeout=PATIENCE)
-    page.screenshot(path="/tmp/try/2.png", full_page=True)
 
     server.forget()
     open_form(page, "recipe-rerun")
@@ -131,12 +129,10 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     run, ending = submit_and_wait(page, api)
     assert ending["type"] == "COMPLETED" and len(webhook.heard) == 1
     page.goto(f"{url}/v2/runs/flow-run/{run}")
-    page.wait_for_timeout(5000); page.screenshot(path="/tmp/try/4.png", full_page=True)
     page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
     page.get_by_text("Published a release: 22 rows").last.click()
     summary = page.get_by_role("tabpanel", name="Artifact")
     summary.get_by_role("row", name=f"{MATHS} 6 0 6 144 12 passed").wait_for()
-    page.screenshot(path="/tmp/try/3.png", full_page=True)
     asked = [each["user"] for each in server.requests() if " question " in each["user"]]
     assert len(asked) == 6 and all(MATHS in question for question in asked)
     assert not [secret for secret in (KEY, s3.KEY, s3.SECRET) if secret in serving.log()]
