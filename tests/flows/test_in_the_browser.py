@@ -1,6 +1,5 @@
 """From the command line of infra/draftset-serve.service to a release, by clicks alone."""
 
-import json
 import re
 import sys
 from contextlib import closing
@@ -67,14 +66,12 @@ def submit_and_wait(page, api):
     return run, api.ending(run)
 
 
-def create_block(page, api, kind, name, fields, payload=None):
+def create_block(page, api, kind, name, fields):
     page.goto(f"{api.url.removesuffix('/api')}/v2/blocks/catalog/{kind}/create")
-    page.get_by_label("Name", exact=True).first.fill(name)
+    page.wait_for_load_state("networkidle")  # the form is drawn again when its schema arrives
     for label, text in fields.items():
         page.get_by_label(re.compile(f"^{label}")).last.fill(text)
-    if payload:
-        page.get_by_role("tab", name="dict").nth(1).click()  # JSON Data, after Query Params
-        page.get_by_role("tabpanel", name="dict").get_by_role("textbox").fill(json.dumps(payload))
+    page.get_by_label("Name", exact=True).first.fill(name)
     page.get_by_role("button", name=re.compile("Save|Create")).click()
     wait_for(lambda: name in {each["name"] for each in api.post("block_documents/filter")})
 
@@ -88,7 +85,7 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     project.prompts(MATHS, 12)
     project.prompts("chat", 10)
     project.set(server={"block": "gpu-box"}, output={"block": "bucket", "path": None})
-    project.set(notify="custom-webhook/on-call", schedule={"check_cron": ""})
+    project.set(notify="mattermost-webhook/on-call", schedule={"check_cron": ""})
     serving, url = start_the_unit()
     api, output = Api(f"{url}/api"), f"{s3_service.new_bucket()}/out"
 
@@ -98,16 +95,17 @@ def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(
     bucket = {"Path": output, "Endpoint Url": s3_service.endpoint}
     bucket |= {"Access Key Id": s3.KEY, "Secret Access Key": s3.SECRET}
     create_block(page, api, "draftset-storage", "bucket", bucket)
-    hook = {"Name": "on call", "Webhook URL": webhook.url}
-    create_block(page, api, "custom-webhook", "on-call", hook, Webhook.FIELDS)
+    hook = {"Hostname": "127.0.0.1", "Port": webhook.url.rpartition(":")[2], "Token": "token"}
+    create_block(page, api, "mattermost-webhook", "on-call", hook)
 
     open_form(page, "recipe-regenerate")
     page.get_by_text("share of the oldest conversations").wait_for()
     run, failed = submit_and_wait(page, api)
     assert failed["type"] == "FAILED" and not s3_service.filesystem().exists(f"{output}/releases")
     assert f"draftset run {project.recipe} --only '{MATHS}'" in failed["message"]
-    assert webhook.subjects == ["draftset recipe: the run failed"]
-    assert f"{MATHS} failed the empty_reasoning gate" in webhook.heard[0]["body"]
+    (alert,) = (each["text"] for each in webhook.heard)
+    assert "draftset recipe: the run failed" in alert
+    assert f"{MATHS} failed the empty_reasoning gate" in alert
 
     page.goto(f"{url}/v2/runs/flow-run/{run}?tab=Artifacts")
     page.get_by_text(f"Failed: {MATHS} failed the empty_reasoning gate").wait_for()

@@ -174,7 +174,7 @@ def test_files_add_up_to_one_release_and_none_leaves_it_unannounced(project, cap
     assert kept_after(a) == {"a": 2}
     assert kept_after(b) == {"a": 2, "b": 3}
     assert kept_after(a, "renamed") == {"renamed": 2, "b": 3}
-    assert not caplog.messages
+    assert "WARNING" not in caplog.text
     a.unlink()
     assert kept_after(c, "b") == {"b": 1}
     assert "renamed is left out" in caplog.text

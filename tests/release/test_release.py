@@ -126,7 +126,9 @@ def test_a_failed_gate_publishes_nothing_and_says_whose_fault_it_is(project):
     ):
         project.publish()
     assert project.releases() == []
-    release = project.set(on_fail="publish_rest").publish()
+    with pytest.raises(DraftsetError, match="b failed"):
+        project.set(on_fail="publish_rest").publish()
+    release = project.release()
     assert (list(release.manifest.datasets), list(release.manifest.left_out)) == (["a"], ["b"])
     assert {row["dataset"] for row in project.rows()} == {"a"}
 
