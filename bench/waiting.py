@@ -3,14 +3,15 @@
 import re
 import time
 from itertools import product
-from statistics import median
+from statistics import mean, median
 
 from bench.clients import Draftset, Running
 from bench.trials import VARIED_REPLIES
 from tests.rig.scripted import Scripted
 
 STARTS = 5
-PILOT = 10
+PILOTS = 10, 50
+DIALECTS = "vllm", "1.0.1", "vllm"  # each with replies of other lengths
 PROMPTS_A_SLOT = 12
 UNITS = {"h": 3600, "min": 60, "s": 1}
 
@@ -27,19 +28,29 @@ def start_up(bench):
 
 
 def pilot(bench):
-    """The time that `--pilot 10` projects, over the time that the run then generates for."""
-    for dialect, slots in product(("vllm", "1.0.1"), (16, 256)):
-        client = bench.client(Draftset, slots * PROMPTS_A_SLOT)
-        with Scripted(dialect=dialect, slots=slots, record_ids=False, **VARIED_REPLIES) as server:
+    """The time that a pilot projects, over the time that the run then generates for."""
+    for size, slots, seed in product(PILOTS, (16, 256), range(len(DIALECTS))):
+        client = bench.client(Draftset, slots * PROMPTS_A_SLOT + size - PILOTS[0])
+        settings = {"dialect": DIALECTS[seed], "slots": slots, "seed": seed, "record_ids": False}
+        with Scripted(**settings, **VARIED_REPLIES) as server:
             log = client.folder / "pilot.log"
-            Running([*client.command([server]), "--pilot", PILOT], log).finish()
+            Running([*client.command([server]), "--pilot", size], log).finish()
+            sample = server.requests(probes=False)
             server.forget()
             client.run([server])
             calls = server.requests(probes=False)
         said = _projected_seconds(log.read_text())
         took = max(each["ended"] for each in calls) - calls[0]["received"]
+        luck = _mean_seconds(sample) / _mean_seconds(calls)
+        trial = f"--pilot {size}, {slots} slots, lengths x {luck:.2f}"
+        is_judged = size > PILOTS[0]  # the lengths of ten replies are mostly luck
+        is_met = not is_judged or abs(said / took - 1) <= 0.3
         figure = f"{said} s / {took:.0f} s = {said / took:.2f}"
-        yield f"{dialect}, {slots} slots", figure, "0.7 to 1.3", abs(said / took - 1) <= 0.3
+        yield trial, figure, "0.7 to 1.3" * is_judged, is_met
+
+
+def _mean_seconds(calls):
+    return mean(each["ended"] - each["started"] for each in calls)
 
 
 def _start(bench, kind):

@@ -2,11 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from draftset.flows.pilot import pilot
-from draftset.pipeline.speed import LastServers, measure_speed
+from draftset.pipeline.speed import LastServers, Speed, measure_speed
 from tests.rig.project import perform
 from tests.rig.releases import fill_store, some_reply
 
@@ -79,6 +80,12 @@ def test_a_pilot_that_fills_few_slots_is_projected_onto_all_of_them(project):
     lines = timed(project, [(0, 2)] * 10, slots=256).describe(100 * 256 * 20)
     assert "in about 41 s on 256 slots" in lines[0]
     assert "measured with 10 in use" in lines[1]
+
+
+@pytest.mark.parametrize(("replies", "is_said"), [(10, True), (200, False)])
+def test_a_projection_from_a_few_varied_replies_gives_its_margin(replies, is_said):
+    speed = Speed(0.01, [8], None, 8, np.array([100, 500] * (replies // 2)))
+    assert ("may be 1.6 times more, or less" in " ".join(speed.describe(1e6))) is is_said
 
 
 def test_time_in_the_servers_queue_or_in_an_outage_is_not_taken_for_slowness(project):

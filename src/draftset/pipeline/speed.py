@@ -15,6 +15,7 @@ from draftset.wording import counted, duration
 
 _SEGMENTS = 16
 _COLUMNS = ["created", "seconds", "output_tokens"]
+_WORTH_SAYING = 0.15
 _STALLED = 10  # a reply this many times slower than most has waited through an outage or a pause
 
 
@@ -44,6 +45,11 @@ class Speed:
             f"Still to generate: about {tokens:,.0f} tokens, in about "
             f"{duration(self._seconds(tokens, slots))} on {counted(int(slots), 'slot')}."
         ]
+        if (margin := self._margin) > _WORTH_SAYING:
+            lines.append(
+                f"  That rests on the lengths of {counted(len(self.lengths), 'reply')}, so it may "
+                f"be {1 + margin:.1f} times more, or less. Four times as many halve the margin."
+            )
         if not all(self.slots):
             lines.append(f"  A server that does not tell its slots is taken to have {FIRST_GUESS}.")
         if self.most_at_once < min(slots, tokens / self.typical_reply) / 2:
@@ -52,6 +58,13 @@ class Speed:
                 "fills, so expect longer; a pilot that fills the slots measures it."
             )
         return lines
+
+    @property
+    def _margin(self) -> float:
+        """About 19 times in 20, the true mean is within this factor, less one."""
+        count = len(self.lengths)
+        error = self.lengths.std() / self.typical_reply / np.sqrt(max(1, count - 1))
+        return float(np.expm1((2 + 2.5 / count) * error))
 
     def _seconds(self, tokens: float, slots: float) -> float:
         """Full slots, then a tail that lasts as long as the longest of the last replies."""
