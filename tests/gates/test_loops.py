@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from draftset.gates.loops import loops
-from tests.rig import TINY_KIMI, needs
+from draftset.gates.loops import is_said_twice, loops
+from tests.rig import needs
+from tests.rig.scripted.prompts import tokenizer
 
 STOP = [0]
 
@@ -43,8 +44,46 @@ def test_a_long_loop_counts_though_the_model_escaped_it():
     assert stopped(prose(1000) + prose(5) * 300 + prose(1000, seed=1))
 
 
-def test_a_passage_said_again_at_once_is_a_loop():
-    assert stopped(prose(100) + prose(80) * 2)
+def test_a_passage_is_a_loop_when_it_is_longer_or_said_more_often_than_a_chorus():
+    assert stopped(prose(100) + prose(80) * 5)
+    assert stopped(prose(100) + prose(600) * 2)
+
+
+def repeats_itself(text):
+    ids = np.array(tokenizer.encode(text).ids + STOP, np.int32)
+    return loops(ids, text, cut=False) or is_said_twice(text)
+
+
+CHORUS = (
+    "Row on, row on, the tide is turning,\nThe lamps along the quay are burning,\n"
+    "And all the miles that lie behind\nAre only water, only wind.\n\n"
+)
+SOUND = {
+    "a grid of zeros": "0 0 0 0 0 0 0 0 0\n" * 9,
+    "a grid of two equal halves": f"{[0] * 10}\n" * 14,
+    "a large grid": f"{[0] * 25}\n" * 25,
+    "a grid of words": f"{[None] * 9}\n" * 9,
+    "an empty chess board": ("+---" * 8 + "+\n" + "|   " * 8 + "|\n") * 8,
+    "a chorus": "We left at dawn.\n\n" + CHORUS * 4,
+    "a blank table": "| Name | Age |\n|---|---|\n" + "|   |   |\n" * 30,
+    "one seventh": "0." + ("142857" * 17)[:100],
+    "one third": "0." + "3" * 100,
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_what_was_meant_to_repeat_is_kept(name):
+    assert not repeats_itself(SOUND[name])
+    assert not repeats_itself(f"Here it is:\n\n{SOUND[name]}\nAnything else?")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["I am sorry. " * 20, "Wait, let me check.\n" * 15, "So" + "!" * 100, "0, " * 3000, CHORUS * 8],
+    ids=["a phrase", "a line", "a mark", "endless zeros", "a passage"],
+)
+def test_a_loop_counts_though_the_model_stopped_after_it(text):
+    assert repeats_itself(text)
 
 
 @pytest.mark.parametrize(
@@ -77,10 +116,7 @@ def texts_in(value):
             yield from texts_in(each)
 
 
-@pytest.mark.slow
-def test_no_recorded_answer_or_code_in_real_datasets_is_a_loop():
-    from tokenizers import Tokenizer
-
+def real_texts():
     texts = set()
     for path in needs.shared("prompts").glob("*.json*"):
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -88,6 +124,10 @@ def test_no_recorded_answer_or_code_in_real_datasets_is_a_loop():
         if path.name != "hermes_card_example.json":
             texts.update(text for row in rows if row.strip() for text in texts_in(json.loads(row)))
     answers = sorted(text for text in texts if len(text) > 200)
-    encoded = Tokenizer.from_file(str(TINY_KIMI / "tokenizer.json")).encode_batch(answers)
     assert len(answers) > 1000
-    assert not [text for text, each in zip(answers, encoded, strict=True) if stopped(each.ids)]
+    return answers
+
+
+@pytest.mark.slow
+def test_no_recorded_answer_or_code_in_real_datasets_is_a_loop():
+    assert not list(filter(repeats_itself, real_texts()))

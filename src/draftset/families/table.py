@@ -229,6 +229,9 @@ _ROWS = [
 PLAIN = Family(name="plain", instant_sampling={"temperature": 0.7, "top_p": 0.95})
 FAMILIES = {row.family.name: row.family for row in _ROWS} | {PLAIN.name: PLAIN}
 
+# By reasoning parser. One reply of gpt-oss is several messages, so it samples their frame too.
+BETWEEN_MESSAGES = {"gpt-oss": ("<|end|>", "<|start|>assistant")}
+
 
 def family_named(name: str) -> Family:
     if name not in FAMILIES:

@@ -73,13 +73,36 @@ class ChatTokenizer:
         markers = {token for token in added if re.search(r"[<\[\]]", token)}
         return sorted(markers.union(self.family.think_markers, self.family.tool_markers))
 
+    @property
+    def named_tokens(self) -> list[str]:
+        """BOS, EOS, PAD and UNK, where the tokenizer has them."""
+        tokens = (
+            getattr(self._tokenizer, f"{name}_token") for name in ("bos", "eos", "pad", "unk")
+        )
+        return [str(token) for token in tokens if token]
+
+    @property
+    def special_tokens(self) -> list[str]:
+        """The tokens that servers leave out of a reply's text."""
+        added = self._tokenizer.added_tokens_decoder.values()
+        return [*self._tokenizer.all_special_tokens, *(str(each) for each in added if each.special)]
+
+    @cached_property
+    def size(self) -> int:
+        """One more than the highest id. There can be gaps before the added tokens."""
+        added = self._tokenizer.get_added_vocab().values()
+        return int(max(self._tokenizer.vocab_size, max(added, default=0) + 1))
+
     def encode(self, text: str) -> TokenIds:
         with self._lock:
             return np.array(self._tokenizer.encode(text, **self._encode_options), np.int32)
 
     def decode(self, ids: TokenIds | Sequence[int]) -> str:
+        """Leaves out ids beyond the vocabulary, on which some tokenizers raise."""
+        array = np.asarray(ids)
+        known = array[(array >= 0) & (array < self.size)].tolist()
         with self._lock:
-            return str(self._tokenizer.decode(np.asarray(ids).tolist()))
+            return str(self._tokenizer.decode(known))
 
     def pieces(self, ids: TokenIds) -> list[str]:
         """Each token's text. A character split over tokens goes to the last of them."""

@@ -1,4 +1,6 @@
-"""Telling a reply that loops from one that is merely repetitive, by its tokens."""
+"""Telling a reply that loops from one that is merely repetitive."""
+
+import re
 
 import numpy as np
 
@@ -7,9 +9,12 @@ from draftset.records import TokenIds
 _ANCHOR_TOKENS = 4
 _ANCHOR_PLACES = (1.0, 0.75, 0.5, 0.25)
 _PERIODS_TRIED = 6
+_PASSAGE_CHARS = 200
+_LARGEST_FIGURE = 4096  # tokens
+_LETTERS = re.compile(r"[^\W\d_]+")
 
 
-def loops(ids: TokenIds, *, cut: bool) -> bool:
+def loops(ids: TokenIds, text: str = "", *, cut: bool) -> bool:
     """Looks for a stretch that repeats back to back around a few places in the reply."""
     if not cut:
         ids = ids[:-1]  # the stop token
@@ -22,9 +27,18 @@ def loops(ids: TokenIds, *, cut: bool) -> bool:
         for width in {_ANCHOR_TOKENS, min(at, 32)}:
             for period in _periods(raw, at + _ANCHOR_TOKENS - width, width):
                 start, end = _stretch(ids, at, period)
-                if _is_loop(end - start, period, len(ids), runs_on=cut and end == len(ids)):
+                span = end - start
+                if cut and end == len(ids) and _runs_away(span, period, len(ids)):
+                    return True
+                if _is_excessive(span, period, len(ids)) and not _is_figure(span, text):
                     return True
     return False
+
+
+def is_said_twice(answer: str) -> bool:
+    """The blank line between the copies keeps their tokens from repeating back to back."""
+    again = answer.find(answer[:_PASSAGE_CHARS], 1)  # in a grid, that is the very next row
+    return again >= _PASSAGE_CHARS and answer[:again].strip() == answer[again:].strip()
 
 
 def _periods(raw: bytes, at: int, width: int) -> list[int]:
@@ -46,12 +60,31 @@ def _stretch(ids: TokenIds, at: int, period: int) -> tuple[int, int]:
     return start, int(breaks[after]) if after < len(breaks) else len(ids)
 
 
-def _is_loop(span: int, period: int, total: int, *, runs_on: bool) -> bool:
+def _runs_away(span: int, period: int, total: int) -> bool:
+    """For a stretch that was still repeating when the reply was cut."""
     repeats = span / period
     return (
-        (repeats >= 2 and period >= 64)  # a whole passage, said again at once
-        or (repeats >= 4 and span >= 1024)  # longer than any table of zeros
-        or (repeats >= 4 and span >= 128 and runs_on)  # still going when it was cut
+        (repeats >= 2 and period >= 64)
+        or (repeats >= 4 and span >= 128)
         or (repeats >= 4 and span >= 48 and span >= total * 0.7)
-        or (repeats >= 8 and span >= total * 0.9)  # nothing else at all
+        or (repeats >= 8 and span >= total * 0.9)
     )
+
+
+def _is_excessive(span: int, period: int, total: int) -> bool:
+    """For a stretch that the model ended by itself, as it ends a chorus."""
+    repeats = span / period
+    return (
+        (repeats >= 2 and period >= 512)  # pages, said again at once
+        or (repeats >= 5 and period >= 64)  # a passage, more often than a chorus
+        or (repeats >= 5 and span >= 1024)
+        or (repeats >= 12 and span >= 48 and span >= total * 0.7)
+        or (repeats >= 8 and period <= 4 and span >= total * 0.9)  # nothing else at all
+    )
+
+
+def _is_figure(span: int, text: str) -> bool:
+    """Whether the text has a grid, a table or a number that accounts for `span` tokens: a run
+    without letters, of digits or of several lines. A token is at least one byte."""
+    runs = (run for run in _LETTERS.split(text) if len(run.encode()) >= span * 0.9)
+    return span < _LARGEST_FIGURE and any(re.search(r"[\d\n]", run.strip()) for run in runs)

@@ -1,38 +1,53 @@
 """Why a reply may not be published. A new gate is one function, and one line in `_CHECKS`."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from draftset.digest import digest
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.gates.loops import loops
-from draftset.records import Call, Reply
+from draftset.families.vocabulary import Vocabulary
+from draftset.gates.loops import is_said_twice, loops
+from draftset.gates.noise import is_garbled, is_random
+from draftset.records import Call, Reply, View
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
-_RULES_VERSION = 2
-_PASSAGE_CHARS = 200
+_RULES_VERSION = 3
+_ROOM_AFTER_TRUNCATION = 6  # SGLang cuts a prompt to this much less than the context
 
 
-class Rules(Struct, frozen=True):
+class Rules(Struct, frozen=True, dict=True):
     """What verdicts depend on besides the reply."""
 
     family: Family
     think_close_id: int | None  # None if the marker is not a single token
     call_marker_id: int | None = None  # likewise
+    vocabulary: Vocabulary = Vocabulary()
 
     @classmethod
     def of(cls, tokenizer: ChatTokenizer) -> "Rules":
         family = tokenizer.family
-        return cls(family, *map(tokenizer.single_id, (family.think_close, family.call_marker)))
+        close_id, call_id = map(tokenizer.single_id, (family.think_close, family.call_marker))
+        return cls(family, close_id, call_id, Vocabulary.of(tokenizer))
 
-    @property
+    @cached_property
     def digest(self) -> str:
         markers = self.family.think_markers, self.family.tool_markers
-        return digest(_RULES_VERSION, markers, self.think_close_id, self.call_marker_id)
+        ids = self.think_close_id, self.call_marker_id, self.vocabulary
+        return digest(_RULES_VERSION, markers, ids)
+
+    @cached_property
+    def is_control(self) -> NDArray[np.bool_]:
+        """By id. Its last entry is false, and stands for all higher ids."""
+        ids = list(self.vocabulary.control_ids)
+        table = np.zeros(max(ids, default=0) + 2, bool)
+        table[ids] = True
+        return table
 
     def verdict(self, call: Call, reply: Reply) -> str:
         """The reason to reject the reply, or "" to keep it. Gate limits play no part."""
@@ -52,6 +67,23 @@ class Rules(Struct, frozen=True):
         return round(total * len(view.reasoning) / (len(view.reasoning) + answer))
 
 
+def _text(view: View) -> str:
+    return "\n".join([view.reasoning, view.content, *(call.arguments for call in view.tool_calls)])
+
+
+def _truncated_prompt(rules: Rules, call: Call, reply: Reply) -> bool:
+    """With --allow-auto-truncate the model continues a prompt that has lost its end."""
+    endings = rules.vocabulary.prompt_endings
+    if not (endings and reply.exact and len(reply.output_ids) <= _ROOM_AFTER_TRUNCATION):
+        return False
+    prompt = reply.prompt_ids
+    return all(tuple(prompt[len(prompt) - len(ending) :]) != ending for ending in endings)
+
+
+def _noise(rules: Rules, call: Call, reply: Reply) -> bool:
+    return is_random(reply.output_ids, rules.vocabulary.size) or is_garbled(_text(reply.view), call)
+
+
 def _empty_reasoning(rules: Rules, call: Call, reply: Reply) -> bool:
     return call.thinking and not reply.view.reasoning.strip()
 
@@ -68,13 +100,26 @@ def _leaked_marker(rules: Rules, call: Call, reply: Reply) -> bool:
 
 def _repetition(rules: Rules, call: Call, reply: Reply) -> bool:
     is_cut = reply.finish_reason == "length"
-    return loops(reply.output_ids, cut=is_cut) or _is_said_twice(reply.view.content)
+    view = reply.view
+    return loops(reply.output_ids, _text(view), cut=is_cut) or is_said_twice(view.content)
 
 
-def _is_said_twice(answer: str) -> bool:
-    """The blank line between the copies keeps their tokens from repeating back to back."""
-    again = answer.find(answer[:_PASSAGE_CHARS], _PASSAGE_CHARS)
-    return again > 0 and answer[:again].strip() == answer[again:].strip()
+def _stray_token(rules: Rules, call: Call, reply: Reply) -> bool:
+    ids, size = reply.output_ids, rules.vocabulary.size
+    if ids.min(initial=0) < 0:
+        return True
+    # A prompt with such an id shows that the model's vocabulary is larger than our tokenizer's.
+    if ids.max(initial=0) >= size > reply.prompt_ids.max(initial=0):
+        return True
+    # The server may know a stop token that the tokenizer's files do not name.
+    body = ids[:-1] if reply.finish_reason == "stop" else ids
+    return not all(
+        any(
+            tuple(ids[at : at + len(phrase)]) == phrase[: len(ids) - at]
+            for phrase in rules.vocabulary.allowed_phrases
+        )
+        for at in np.flatnonzero(rules.is_control.take(body, mode="clip"))
+    )
 
 
 def _empty_answer(rules: Rules, call: Call, reply: Reply) -> bool:
@@ -87,11 +132,18 @@ def _bad_tool_call(rules: Rules, call: Call, reply: Reply) -> bool:
     begun = np.count_nonzero(reply.output_ids == (rules.call_marker_id or -1))
     if reply.finish_reason == "stop" and begun > len(reply.view.tool_calls):
         return True
+    if reply.finish_reason == "stop" and reply.view.tool_calls and _lacks_stop_token(rules, reply):
+        return True  # vLLM reports a call that it cut as finished
     declared = {tool["function"]["name"] for tool in call.tools}
     return not all(
         made.name in declared and (reply.finish_reason == "length" or _is_object(made.arguments))
         for made in reply.view.tool_calls
     )
+
+
+def _lacks_stop_token(rules: Rules, reply: Reply) -> bool:
+    is_known = bool(rules.vocabulary.control_ids)
+    return is_known and not rules.is_control.take(reply.output_ids[-1], mode="clip")
 
 
 def _is_object(text: str) -> bool:
@@ -102,9 +154,12 @@ def _is_object(text: str) -> bool:
 
 
 _CHECKS: list[tuple[str, Callable[[Rules, Call, Reply], bool]]] = [
+    ("too_long", _truncated_prompt),
+    ("noise", _noise),
     ("empty_reasoning", _empty_reasoning),
     ("leaked_marker", _leaked_marker),
     ("repetition", _repetition),
+    ("stray_token", _stray_token),
     ("empty_answer", _empty_answer),
     ("bad_tool_call", _bad_tool_call),
 ]

@@ -23,9 +23,14 @@ class GateSettings(Settings):
     empty_answer: Share = 0.02
     """The model stopped with neither content nor a call."""
     bad_tool_call: Share = 0.05
-    """The tool is undeclared or the arguments are not a JSON object."""
+    """The tool is undeclared, the arguments are not a JSON object, or a call was lost or cut."""
     repetition: Share = 0.05
     """The reply loops."""
+    noise: Share = 0.01
+    """The reply holds random tokens or raw bytes."""
+    stray_token: Share = 0.01
+    """The reply holds a role token or another control token, an id beyond the vocabulary, or ids
+    after its stop token."""
     error: Share = 0.01
     """The server kept refusing or aborting the call, or hit a NaN."""
     truncated: Annotated[
