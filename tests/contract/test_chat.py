@@ -1,6 +1,6 @@
 import pytest
 
-from tests.contract.wire import QUESTION, WEATHER, narrowed, shape
+from tests.contract.wire import QUESTION, WEATHER, Wire, narrowed, shape
 from tests.rig import SKIP_THINKING
 from tests.rig.scripted.prompts import Prompt
 from tests.rig.scripted.settings import Settings
@@ -108,6 +108,17 @@ def test_chat_past_the_context_is_refused_in_the_same_words(healthy, length, max
     real, scripted = (server.chat(messages=messages, max_tokens=max_tokens) for server in healthy)
     assert real[0] == 400
     assert scripted == real
+
+
+def test_auto_truncation_leaves_the_same_prompt_and_the_same_room(sglang, scripted):
+    truncating = sglang("1.0.1", args=["--allow-auto-truncate", "--context-length", "512"])
+    request = {"messages": [{"role": "user", "content": "~" * 1000}], "return_token_ids": True}
+    real, imitated = (
+        Wire(server.url).chat(**request, max_tokens=200)[1]["choices"][0]
+        for server in (truncating, scripted(context=512, auto_truncate=True))
+    )
+    assert imitated["prompt_token_ids"] == real["prompt_token_ids"]
+    assert len(imitated["response_token_ids"]) == len(real["response_token_ids"]) == 6
 
 
 def test_the_router_drops_the_request_id_and_the_token_ids(routers):

@@ -9,7 +9,15 @@ from msgspec import Struct
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message, Reply, ToolCall, View
 from draftset.servers.connection import Connection
-from draftset.servers.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
+from draftset.servers.engine import (
+    CONTEXT_MARGIN,
+    Fault,
+    Invalid,
+    finish_reason,
+    through_first_stop,
+    too_long,
+    truncated_prompt,
+)
 
 
 class _Function(Struct):
@@ -110,7 +118,7 @@ class ChatEngine:
         if call.max_tokens >= self._context:
             del body["max_tokens"]  # without one, the server stops where the context ends
         try:
-            return await self._complete(body)
+            return await self._complete(call, body)
         except Invalid as refusal:
             return await self._after_refusal(call, body, refusal)
 
@@ -126,27 +134,51 @@ class ChatEngine:
         may_fit = tokens < self._context
         if may_fit and "max_tokens" in body and at_most + call.max_tokens >= self._context:
             try:
-                return await self._complete({k: v for k, v in body.items() if k != "max_tokens"})
+                unlimited = {k: v for k, v in body.items() if k != "max_tokens"}
+                return await self._complete(call, unlimited)
             except Invalid as again:
                 refusal = again
         if at_most >= self._context:
             return too_long(tokens, self._context)
         return Reply.failed("error", str(refusal))
 
-    async def _complete(self, body: dict[str, Any]) -> Reply:
+    async def _complete(self, call: Call, body: dict[str, Any]) -> Reply:
         completion = await self._connection.generate("/v1/chat/completions", body, Completion)
         choice, usage = completion.choices[0], completion.usage
         prompt_ids = np.array(completion.prompt_ids or (), np.int32)
-        output_ids = np.array(completion.output_ids or (), np.int32)
-        stop_ids = self._tokenizer.stop_ids
+        sampled = np.array(completion.output_ids or (), np.int32)
+        stop_ids, tokenizer = self._tokenizer.stop_ids, self._tokenizer
+        output_ids = (
+            sampled if tokenizer.family.chat_only else through_first_stop(sampled, stop_ids)
+        )
         finish = finish_reason(choice.finish_reason, choice.matched_stop, output_ids, stop_ids)
+        cut_at = len(output_ids) if finish == "length" else None
+        if len(prompt_ids) and await self._is_truncated(call, len(prompt_ids), cut_at):
+            return truncated_prompt(len(prompt_ids), self._context)
         if not (len(prompt_ids) and len(output_ids)):
             raise Fault("the reply came without token ids")
         if usage and (usage.prompt_tokens, usage.completion_tokens) != (
             len(prompt_ids),
-            len(output_ids),
+            len(sampled),
         ):
             raise Fault("the reply's token ids do not add up to its usage")
         speculation = (completion.sglext or {}).get("spec_tokens_details") or {}
         verify_steps = speculation.get("spec_verify_ct", 0)
-        return Reply(finish, prompt_ids, output_ids, completion.view, verify_steps=verify_steps)
+        is_whole = len(output_ids) == len(sampled)  # or else the server's fields hold the tail
+        view = completion.view if is_whole else tokenizer.view(call, prompt_ids, output_ids)
+        return Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
+
+    async def _is_truncated(self, call: Call, prompt_tokens: int, cut_at: int | None) -> bool:
+        """Whether the server shortened the prompt, or left it no more room than one that it has."""
+        room = self._context - prompt_tokens
+        # The second is for a server whose context is smaller than we know.
+        if 0 <= room <= CONTEXT_MARGIN or (
+            cut_at is not None and cut_at <= CONTEXT_MARGIN < call.max_tokens
+        ):
+            return True
+        if room != call.max_tokens:  # a server may also cut a prompt to just fit the reply
+            return False
+        try:
+            return len(await asyncio.to_thread(self._tokenizer.prompt_ids, call)) > prompt_tokens
+        except TemplateError:
+            return False

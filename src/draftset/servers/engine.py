@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from draftset.records import Call, FinishReason, Reply, TokenIds
 
 # SGLang takes prompts of under context - 6 tokens.
@@ -38,14 +40,26 @@ def too_long(prompt_tokens: int, context: int) -> Reply:
     return Reply.failed("too_long", message, context)
 
 
+def truncated_prompt(kept_tokens: int, context: int) -> Reply:
+    message = f"the prompt fills the server's context, which took {kept_tokens:,} of its tokens"
+    return Reply.failed("too_long", message, context)
+
+
+def through_first_stop(output_ids: TokenIds, stop_ids: list[int]) -> TokenIds:
+    """Speculation accepts several tokens a step, and 0.5.9 can leave those past the stop token."""
+    is_stop = (output_ids == np.array(stop_ids, np.int32)[:, None]).any(axis=0)
+    return output_ids[: is_stop.argmax() + 1] if is_stop.any() else output_ids
+
+
 def finish_reason(
     reported: str | None, matched: object, output_ids: TokenIds, stop_ids: list[int]
 ) -> FinishReason:
     """SGLang reports an abort as HTTP 200, and a NaN as an ordinary stop."""
     if matched == "NaN happened":
         raise Fault("the model produced a NaN")
-    if reported in ("stop", "tool_calls"):
+    if reported == "stop":
         return "stop"
-    if reported == "length":  # 0.5.9 says so too when the stop token is the last one allowed
+    # vLLM says `tool_calls` of a cut call too, and 0.5.9 `length` of a stop token at the limit.
+    if reported in ("length", "tool_calls"):
         return "stop" if len(output_ids) and output_ids[-1] in stop_ids else "length"
     raise Fault(f"the server ended the reply with finish reason {reported!r}")

@@ -10,7 +10,15 @@ from msgspec import Struct, structs
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import NO_IDS, Call, Reply, TokenIds, Tool
 from draftset.servers.connection import Connection
-from draftset.servers.engine import CONTEXT_MARGIN, Fault, Invalid, finish_reason, too_long
+from draftset.servers.engine import (
+    CONTEXT_MARGIN,
+    Fault,
+    Invalid,
+    finish_reason,
+    through_first_stop,
+    too_long,
+    truncated_prompt,
+)
 
 ToolStyle: TypeAlias = Callable[[Tool], Tool]
 
@@ -73,10 +81,14 @@ class NativeEngine:
         except Invalid as refusal:
             return Reply.failed("error", str(refusal))
         meta, output_ids = generated.meta_info, np.array(generated.output_ids, np.int32)
+        if 0 < meta.prompt_tokens < len(input_ids):
+            return truncated_prompt(meta.prompt_tokens, self._context)
         ending = meta.finish_reason
         stop_ids = self._tokenizer.stop_ids
+        output_ids = through_first_stop(output_ids, stop_ids)
         finish = finish_reason(ending.get("type"), ending.get("matched"), output_ids, stop_ids)
-        if (meta.prompt_tokens, meta.completion_tokens) != (len(input_ids), len(output_ids)):
+        counted = meta.prompt_tokens, meta.completion_tokens
+        if counted != (len(input_ids), len(generated.output_ids)):
             raise Fault("the reply's token ids do not add up to its usage")
         output_ids = np.concatenate([stored, output_ids])
         view = self._tokenizer.view(call, prompt_ids, output_ids)

@@ -16,6 +16,7 @@ It uses the tiny model's tokenizer and template, and tests/contract/ holds it to
     server.rule("loop", text="hm</think>la la la")   # what the model says, parsed as usual
     server.rule("call", reasoning="hm", tool_calls=[("nope", "{")])    # the same, from parts
     server.rule("view", message={"reasoning_content": None})           # sound tokens, wrong fields
+    server.rule("tail", after_stop="and more")       # ids past the stop token
     server.rule("stuck", fault="hang")               # or abort, nan, reset, half
     server.rule("poison", fault="kill", down_for=2)  # without down_for, the process exits
     server.clear_rules()

@@ -35,7 +35,8 @@ def chat(body, ask, result, settings):
         raise Refusal(500, "Internal server error: 'prompt_tokens'")
     reasoning, content, calls = _view(body, ask.prompt, result.speech.text, settings)
     finish = _finish_reason(result, settings)
-    called = bool(calls) and finish["type"] == "stop"
+    hidden = ("stop", "length") if settings.dialect == "vllm" else ("stop",)
+    called = bool(calls) and finish["type"] in hidden
     message = {"role": "assistant", "content": content, "reasoning_content": reasoning or None}
     choice = {
         "index": 0,
@@ -111,6 +112,8 @@ def _view(body, prompt, text, settings):
     if not parses_calls or parsers.SECTION not in text:
         return reasoning, text, None
     content, found = parsers.split_calls(text, settings.old)
+    if settings.dialect == "vllm":
+        found += parsers.cut_calls(text, len(found))
     calls = []
     for position, (name, own_index, arguments) in enumerate(found):
         index = own_index if settings.old else position

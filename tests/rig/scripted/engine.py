@@ -163,6 +163,8 @@ def _ending(speech, room, rule, settings):
         speech = speech.cut(min(room, len(speech.ids)) // 2)
         # On a NaN, SGLang writes the stop token over the bad one.
         return (speech + model.END, "nan") if rule.fault == "nan" else (speech, "abort")
+    if rule.after_stop:
+        speech += model.Speech.from_text(rule.after_stop)
     stops_at_the_limit = len(speech.ids) == room
     if len(speech.ids) > room or (stops_at_the_limit and settings.old):
         return speech.cut(room), "length"

@@ -1,13 +1,23 @@
 """How much a request may generate, or each server's words for refusing it."""
 
-from tests.rig.scripted.prompts import Refusal
+from tests.rig.scripted.prompts import Prompt, Refusal
 
 RESERVED = 6  # SGLang's longest prompt is this much shorter than the context
 
 
+def truncated(prompt, max_tokens, settings):
+    """SGLang drops a prompt's end. The vllm dialect drops its start, until the reply fits too."""
+    if not settings.auto_truncate:
+        return prompt
+    if settings.dialect == "vllm":
+        return Prompt.from_ids(prompt.ids[(max_tokens or 1) - settings.context :])
+    return Prompt.from_ids(prompt.ids[: settings.context - RESERVED])
+
+
 def room(prompt_tokens, max_tokens, settings):
     check = {"0.5.9": _old_refusal, "vllm": _vllm_refusal}.get(settings.dialect, _refusal)
-    if message := check(prompt_tokens, max_tokens or 0, settings.context):
+    message = check(prompt_tokens, max_tokens or 0, settings.context)
+    if message and not settings.auto_truncate:
         raise Refusal(400, message)
     left = settings.context - prompt_tokens - (2 if settings.old else 0)
     return left if max_tokens is None else min(max_tokens, left)

@@ -8,6 +8,7 @@ _CALL = (
     r"\s*(\{{.*?\}})\s*<\|tool_call_end\|>"
 )
 CALL = re.compile(_CALL.format(name=r"[\w.\-]"), re.DOTALL)
+BEGUN_CALL = re.compile(r"<\|tool_call_begin\|>\s*functions\.([\w.\-]+):(\d+)")
 OLD_CALL = re.compile(_CALL.format(name=r"[\w.]"), re.DOTALL)
 
 
@@ -22,6 +23,11 @@ def split_reasoning(text, thinking, old):
         reasoning, section, calls = reasoning.partition(SECTION)
         return reasoning, section + calls
     return reasoning, rest
+
+
+def cut_calls(text, whole):
+    """What vLLM makes of the calls that were begun after the `whole` ones: it invents arguments."""
+    return [(name, int(index), "{}") for name, index in BEGUN_CALL.findall(text)[whole:]]
 
 
 def split_calls(text, old):

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from tests.rig.background import reset
-from tests.rig.scripted import bodies, information, parsers
+from tests.rig.scripted import bodies, information, limits, parsers
 from tests.rig.scripted.engine import Ask
 from tests.rig.scripted.prompts import Prompt, Refusal, tokenizer
 from tests.rig.scripted.settings import Rule
@@ -117,7 +117,7 @@ class Server:
         if settings.dialect == "vllm" and body.get("model") not in (None, settings.model):
             raise Refusal(404, f"The model `{body['model']}` does not exist.")
         max_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
-        prompt = Prompt.from_chat(body, settings)
+        prompt = limits.truncated(Prompt.from_chat(body, settings), max_tokens, settings)
         ask = Ask(CHAT, _rid(body), prompt, params, max_tokens, body.get("seed"))
         result = await self.engine.answer(ask)
         return await self._deliver(request, result.rule, bodies.chat(body, ask, result, settings))
@@ -135,6 +135,7 @@ class Server:
         else:
             raise Refusal(400, "At least one of text, input_ids, or image should be provided")
         max_tokens, seed = params.get("max_new_tokens", 128), params.get("sampling_seed")
+        prompt = limits.truncated(prompt, max_tokens, settings)
         ask = Ask("/generate", _rid(body), prompt, params, max_tokens, seed)
         result = await self.engine.answer(ask)
         return await self._deliver(request, result.rule, bodies.generate(ask, result, settings))

@@ -17,6 +17,7 @@ class Settings:
     tool_call_parser: str | None = "kimi_k2"
     api_key: str | None = None
     context: int = 32768
+    auto_truncate: bool = False  # a prompt that is too long is shortened, not refused
     healthy: bool = True  # false: /health is 503, as while a model loads
     workers: list[str] = field(default_factory=list)  # what a router lists; it answers by itself
     speculative: float = 0  # tokens per verify step; true means 2.5
@@ -58,6 +59,7 @@ class Rule:
 
     text: str | None = None  # all that follows the prompt's "<think>", without the stop token
     ids: list[int] | None = None  # the same, as tokens
+    after_stop: str | None = None  # said past the stop token, as speculation can leave it
     reasoning: str | None = None
     content: str | None = None
     tool_calls: list[tuple[str, str | dict]] | None = None  # (name, arguments)
