@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect.blocks.core import Block
 
-from draftset.errors import InputError, Stopped
+from draftset.errors import InputError
 from draftset.pipeline.order import Order
 from draftset.pipeline.summary import Summary
 from draftset.recipe.yaml_file import read_yaml
@@ -42,12 +42,10 @@ class Alerts:
             self._sendings.append(asyncio.create_task(sending))
 
     def send_ending(self, summary: Summary) -> None:
-        """A stop that was asked for, or planned, is no news."""
-        if summary.has_failed:
-            is_check = self._order.action == "check"
-            self.send("a server failed its check" if is_check else "the run failed", summary.text)
-        elif isinstance(summary.failure, Stopped) and summary.failure.cause.needs_attention:
-            self.send("the run stopped early", summary.text)
+        if summary.has_failed and self._order.action == "check":
+            self.send("a server failed its check", summary.text)
+        elif summary.alert:
+            self.send(summary.alert, summary.text)
 
     async def sent(self) -> None:
         await asyncio.gather(*self._sendings)

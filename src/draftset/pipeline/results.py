@@ -29,3 +29,4 @@ class Results:
     published: Published | None = None
     exports: dict[int, str | DraftsetError] = field(default_factory=dict)  # by place in the recipe
     failure_report: str = ""
+    notices: list[str] = field(default_factory=list)  # what befell its servers

@@ -44,6 +44,14 @@ class Summary:
         return self.failure is not None and not isinstance(self.failure, StoppedEarly)
 
     @property
+    def alert(self) -> str:
+        """What to notify of, if anything. A stop that was asked for, or planned, is no news."""
+        if self.has_failed:
+            return "the run failed"
+        is_news = isinstance(self.failure, Stopped) and self.failure.cause.needs_attention
+        return "the run stopped early" if is_news else ""
+
+    @property
     def headline(self) -> str:
         """On one line, for a card."""
         cause = str(self.failure or "").partition("\n")[0].rstrip(".:")

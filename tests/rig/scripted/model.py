@@ -76,6 +76,19 @@ def reply(prompt, rule, settings, sampling_seed):
     return thought + answer + END
 
 
+def top_logprobs(prompt_text, weights):
+    """Chat's `logprobs` for a first token. Other weights give others, and all have some noise."""
+    chance = random.Random(f"{weights} {prompt_text}")
+    logprobs = sorted((-chance.uniform(0, 8) for _ in range(10)), reverse=True)
+    top = [
+        {"token": word, "logprob": logprob + random.Random().gauss(0, 0.05)}
+        for word, logprob in zip(
+            chance.sample(list(_WORDS.values())[:12], 10), logprobs, strict=True
+        )
+    ]
+    return {"content": [top[0] | {"top_logprobs": top}]}
+
+
 def _thought(prompt, rule, length, chance):
     if not prompt.thinking:
         return NOTHING
@@ -83,7 +96,7 @@ def _thought(prompt, rule, length, chance):
         return END_OF_THOUGHT
     if rule.reasoning is not None:
         return Speech.from_text(rule.reasoning) + END_OF_THOUGHT
-    return _words(length, chance) + END_OF_THOUGHT
+    return words(length, chance) + END_OF_THOUGHT
 
 
 def _answer(prompt, rule, length, chance):
@@ -93,15 +106,15 @@ def _answer(prompt, rule, length, chance):
     if function := prompt.tool_to_call:
         call = (function["name"], _arguments(function))
         return Speech.from_text(_calls([call], prompt.calls_so_far))
-    return _words(length, chance)
+    return words(length, chance)
 
 
-def _words(count, chance):
+def words(count, chance):
     rest = min(max(count, 1), POOL_SIZE) - 1
     start = chance.randrange(POOL_SIZE - rest)
     end = start + rest
-    words = Speech(_POOL_IDS[start:end], _POOL_TEXT[_OFFSETS[start] : _OFFSETS[end]])
-    return chance.choice(_OPENERS) + words
+    later = Speech(_POOL_IDS[start:end], _POOL_TEXT[_OFFSETS[start] : _OFFSETS[end]])
+    return chance.choice(_OPENERS) + later
 
 
 def _length(prompt, settings):

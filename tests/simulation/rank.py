@@ -1,0 +1,90 @@
+"""One data-parallel rank: slots, a KV cache that fills, and steps that slow with the batch."""
+
+import asyncio
+import heapq
+import itertools
+from collections import deque
+from dataclasses import dataclass
+
+STEP_SECONDS = 0.8  # alone: 80 real tokens a second. A full batch takes twice as long.
+
+
+@dataclass(eq=False)
+class _Job:
+    prompt: int
+    tokens: int
+    done: asyncio.Future
+    began: float | None = None  # the rank's step count when it got a slot
+
+
+class Rank:
+    def __init__(self, slots, cache_tokens, slowness):
+        self.slots = slots
+        self.running = set()
+        self.waiting = deque()
+        self._cache_tokens = cache_tokens
+        self._slowness = slowness
+        self._steps = self._stepped_at = 0.0
+        self._cache_at_step_zero = 0.0
+        self._endings = []
+        self._order = itertools.count()
+        self._timer = None
+
+    @property
+    def cache_use(self):
+        self._catch_up()
+        used = self._cache_at_step_zero + self._steps * len(self.running)
+        return min(1.0, max(0.0, used / self._cache_tokens))
+
+    async def run(self, prompt, tokens):
+        job = _Job(prompt, tokens, asyncio.get_running_loop().create_future())
+        self.waiting.append(job)
+        self._schedule()
+        try:
+            await job.done
+        finally:
+            if job.began is None:
+                self.waiting.remove(job)
+            self._free(job)
+            self._schedule()
+
+    def fail_all(self, error):
+        for job in (*(each for *_, each in sorted(self._endings)), *self.waiting):
+            if not job.done.done():
+                job.done.set_exception(error)
+
+    @property
+    def _step_seconds(self):
+        return STEP_SECONDS * self._slowness * (1 + len(self.running) / self.slots)
+
+    def _catch_up(self):
+        now = asyncio.get_running_loop().time()
+        self._steps += (now - self._stepped_at) / self._step_seconds if self.running else 0
+        self._stepped_at = now
+
+    def _free(self, job):
+        self._catch_up()
+        if job in self.running:
+            self.running.remove(job)
+            self._cache_at_step_zero -= job.prompt - job.began
+
+    def _schedule(self):
+        self._catch_up()
+        while self._endings and (
+            self._endings[0][0] <= self._steps + 1e-4 or self._endings[0][2] not in self.running
+        ):
+            *_, job = heapq.heappop(self._endings)
+            self._free(job)
+            if not job.done.done():
+                job.done.set_result(None)
+        while self.waiting and len(self.running) < self.slots and self.cache_use < 0.97:
+            job = self.waiting.popleft()
+            job.began = self._steps
+            self.running.add(job)
+            self._cache_at_step_zero += job.prompt - job.began
+            heapq.heappush(self._endings, (self._steps + job.tokens, next(self._order), job))
+        if self._timer:
+            self._timer.cancel()
+        if self._endings:
+            seconds = (self._endings[0][0] - self._steps) * self._step_seconds
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._schedule)
