@@ -23,6 +23,8 @@ datasets:
 
 refresh: 10%                    # the oldest tenth is generated again each night
 
+gates: {shrink: 20%}            # a dataset that loses more than a fifth fails the run
+
 schedule:
   cron: 0 22 * * *
   timezone: Europe/Berlin

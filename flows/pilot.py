@@ -10,7 +10,7 @@ from draftset.flows.flow_run import conduct
 from draftset.gates.gate import gate
 from draftset.gates.resplit import resplit
 from draftset.pipeline.conductor import Conductor
-from draftset.pipeline.decision import require_uninterrupted
+from draftset.pipeline.decision import require_uninterrupted, with_interruptions
 from draftset.pipeline.order import Order
 from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan, to_rerun
 from draftset.pipeline.run import Run
@@ -32,8 +32,9 @@ async def pilot(run: Run, tasks: Conductor) -> None:
             await tasks.one(servers.count_slots)
         await tasks.one(servers.server_down)
 
-    run.state.accounts = await tasks.each(gate, to_plan(ledgers, run), run.model, run.commands)
-    require_uninterrupted(run.state.accounts, run.results.interruptions, run.commands)
+    accounts = await tasks.each(gate, to_plan(ledgers, run), run.model, run.commands)
+    run.state.accounts = with_interruptions(accounts, run.results.interruptions, run.commands)
+    require_uninterrupted(run.state.accounts, run.results.interruptions)
     ceiling = run.recipe.server.concurrency
     run.results.speed = await asyncio.to_thread(measure_speed, run.store, ceiling)
 

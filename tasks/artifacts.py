@@ -68,13 +68,8 @@ class Artifacts:
             await self._post("probes", pages.probes(run.results.checkups))
         for name, key in gate_keys(list(run.state.accounts)).items():
             if key not in self._shown:
-                account, interruption = (
-                    run.state.accounts[name],
-                    run.results.interruptions.get(name),
-                )
-                page = await asyncio.to_thread(
-                    pages.gates, name, account, interruption, run.commands, not run.order.files
-                )
+                about = name, run.state.accounts[name], run.commands, not run.order.files
+                page = await asyncio.to_thread(pages.gates, *about)
                 await self._post(key, page)
 
     async def _post(self, key: str, page: pages.Page) -> None:

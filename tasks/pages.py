@@ -8,9 +8,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from draftset.commands import Commands
-from draftset.errors import DraftsetError
 from draftset.gates.account import Account, Example, Outcome
-from draftset.pipeline.decision import failure_of
+from draftset.gates.remarks import remarks
 from draftset.pipeline.state import RunState
 from draftset.pipeline.summary import Summary
 from draftset.release.card import markdown_text
@@ -69,15 +68,8 @@ def probes(checkups: list[Checkup]) -> Page:
     return Page(card, "\n\n".join(parts))
 
 
-def gates(
-    name: str,
-    account: Account,
-    interruption: DraftsetError | None,
-    commands: Commands,
-    can_rerun: bool,
-) -> Page:
-    failure = failure_of(name, account, interruption, commands)
-    outcome = Outcome.FAILED if failure else account.outcome
+def gates(name: str, account: Account, commands: Commands, can_rerun: bool) -> Page:
+    failure, outcome = account.failure, account.outcome
     skipped, rejected = sum(account.skipped.values()), sum(account.rejected.values())
     so_far = "passed" if account.complete else "within it so far"
     rows = [
@@ -96,6 +88,7 @@ def gates(
         f"rejected, {account.pending:,} pending and {skipped:,} skipped.",
         _table(("Gate", "Rejected replies", "Share", "Limit", "Verdict"), rows),
     ]
+    parts += map(_text, remarks(name, account))
     if failure:
         parts.append(_message(failure))
     elif can_rerun:

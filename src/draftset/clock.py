@@ -21,6 +21,9 @@ class Clock:
     load_answer: float = 5
     quiet: float = 60  # with no reply for this long, ask whether the server is still there
     hung: float = 300  # SGLang's own watchdog has had its turn by then
+    recheck: float = 60  # between looks at a server's weights and template
+    probation: float = 600  # before a server that was set aside gets another chance; it doubles
+    alert_delay: float = 600  # a run that ends within this of a trip sends one alert, not two
     first_progress_line: float = 15  # later ones come further and further apart
 
 

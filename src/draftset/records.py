@@ -75,6 +75,16 @@ class Reply(Struct, frozen=True, eq=False):
         return cls(finish_reason, NO_IDS, NO_IDS, error=error, context_limit=context_limit)
 
 
+class Origin(Struct, frozen=True):
+    """Where and how a reply was made. Imported replies, and those of format 1, do not say."""
+
+    server: str = ""
+    identity: str = ""  # the weights and the chat template that the server had
+    round: float = 0.0  # when the run began that drew this call. A retry stays in its round.
+    failed_tries: str = ""  # by cause, as "busy:17 proxy_timeout:2"
+    lost_seconds: float = 0.0  # how long a try ran that was cut off in a long reply
+
+
 class Attempt(Struct, frozen=True, eq=False):
     """A reply as it is stored, with the call that it answers."""
 
@@ -88,3 +98,4 @@ class Attempt(Struct, frozen=True, eq=False):
     created: float
     seconds: float = 0.0
     extends: bool = False  # the prompt's ids begin with the previous call's prompt and output
+    origin: Origin = Origin()

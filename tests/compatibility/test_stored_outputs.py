@@ -58,6 +58,17 @@ async def test_it_resumes_with_no_request_and_the_same_rows(old, scripted, cache
     assert [row for row in old.rows() if row["dataset"] != "late"] == before
 
 
+async def test_new_replies_are_stored_and_read_beside_the_old_ones(old, scripted):
+    before, server = old.rows(), scripted()
+    old.set(server={"urls": [server.url]}).prompts("new", 3)
+    await old.generate()
+    accounts = old.publish().manifest.datasets
+    assert [row for row in old.rows() if row["dataset"] not in ("late", "new")] == before
+    assert {each.server for each in old.store.newest_first()} == {"", server.url}
+    assert [name for name, each in accounts.items() if each.replies.identities] == ["new"]
+    assert json.loads(Path(old.output, "store/format.json").read_text()) == {"format_version": 2}
+
+
 def family_keys():
     for name, family in FAMILIES.items():
         for thinking in (True, False) if family.thinking_switch else (None,):

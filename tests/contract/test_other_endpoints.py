@@ -83,6 +83,17 @@ def test_tokenizing_and_parsing_give_the_same_answer(healthy, path, body):
     assert scripted == real
 
 
+def test_a_completion_gives_each_tokens_odds_alike(healthy):
+    body = {"model": "tiny", "prompt": "Once upon", "max_tokens": 3, "logprobs": 5}
+    for server in healthy:
+        odds = server.send("/v1/completions", body | {"ignore_eos": True})[1]["choices"][0][
+            "logprobs"
+        ]
+        assert len(odds["token_logprobs"]) == len(odds["top_logprobs"]) == 3
+        for taken, likeliest in zip(odds["token_logprobs"], odds["top_logprobs"], strict=True):
+            assert 1 < len(likeliest) <= 5 and taken <= max(likeliest.values()) <= 0.2
+
+
 def test_tokenizing_messages_works_or_is_refused_alike(healthy):
     body = {"messages": QUESTION, "tools": WEATHER}
     real, scripted = (server.send("/tokenize", body) for server in healthy)

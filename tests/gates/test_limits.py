@@ -1,7 +1,6 @@
 import pytest
 
-from draftset.gates.limits import Tripwire, passes
-from draftset.recipe.gates import GateSettings
+from draftset.gates.limits import most_in_a_round, passes
 
 
 @pytest.mark.parametrize(
@@ -23,14 +22,9 @@ def test_a_gate_needs_five_replies_or_half_the_dataset_unless_it_is_strict(
     assert passes(count, total, limit) is passed
 
 
-def test_the_tripwire_trips_at_the_thirty_second_reject_of_sixty_four():
-    tripwire = Tripwire(GateSettings())
-    symptoms = [tripwire.record(reason) for reason in ["", "empty_reasoning"] * 32]
-    assert not any(symptoms[:-1])
-    assert symptoms[-1] == "32 of its last 64 replies were rejected (empty_reasoning 32)"
-
-
-def test_old_rejects_and_gates_that_are_off_do_not_trip_it():
-    tripwire = Tripwire(GateSettings(repetition="100%"))
-    reasons = ["error", "", ""] * 100 + ["repetition", "truncated"] * 64
-    assert not any(tripwire.record(reason) for reason in reasons)
+@pytest.mark.parametrize(
+    ("count", "total", "passed"),
+    [(3, 100, True), (12, 100, False), (5, 5, False), (130, 10_000, True)],
+)
+def test_a_round_fails_only_beyond_what_chance_would_give(count, total, passed):
+    assert (count <= most_in_a_round(total, 0.01, 1)) is passed

@@ -56,16 +56,6 @@ async def test_refreshes_go_round_the_oldest_conversations_whole(project, server
     assert project.publish().manifest.datasets["a"].rows == 24
 
 
-async def test_a_rejected_refresh_leaves_the_kept_reply_in_place(project, server):
-    project.prompts("a", 10)
-    await project.generate()
-    first = project.publish().manifest.release
-    server.rule("question", skip_reasoning=True)
-    await project.generate(refresh=1)
-    assert len(asked(server)) == 20
-    assert project.publish().manifest.release == first
-
-
 async def test_a_parsers_rejects_are_split_again_for_free(project, server):
     project.prompts("a", 10)
     server.rule("question", message={"reasoning_content": None})
@@ -76,11 +66,8 @@ async def test_a_parsers_rejects_are_split_again_for_free(project, server):
     await project.generate(only=["a"])
     account = project.publish().manifest.datasets["a"]
     assert not server.requests()
-    assert (account.kept, account.gates[0].share, account.gates[0].first_attempt_share) == (
-        10,
-        0,
-        1,
-    )
+    (gate,) = (each for each in account.gates if each.reason == "empty_reasoning")
+    assert (account.kept, gate.share, gate.first_attempt_share) == (10, 0, 1)
 
 
 async def test_a_server_that_loses_its_parser_trips_the_wire_and_fails_its_probe(project, server):

@@ -175,6 +175,14 @@ class Project:
         self.live_run = run or self.open(**order)
         return (await perform(self.live_run, regenerate, until="gate")).results.interruptions
 
+    async def run_flow(self, **order):
+        """The whole main flow. Returns its summary's text, and `alerts` has what it sent early."""
+        from draftset.flows.regenerate import regenerate
+
+        self.live_run, self.alerts = self.open(**order), []
+        self.live_run.alert = lambda what, cause: self.alerts.append(what)
+        return (await perform(self.live_run, regenerate)).state.message
+
     def ledgers(self):
         self.store.create()
         return self._publish(self.open(action="publish"), "import_replies").results.ledgers

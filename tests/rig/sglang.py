@@ -75,13 +75,14 @@ class Servers:
                 self._running[launch] = Server(launch.command())
         return [self._running[launch].wait() for launch in launches]
 
-    def router(self, *worker_urls):
+    def router(self, *worker_urls, args=()):
         """The real sglang-router in front of the given workers."""
         if not self._is_up(worker_urls):
             command = [
                 *(needs.environment("sglang-1.0.1"), "-m", "sglang_router.launch_router"),
                 *("--worker-urls", *worker_urls),
                 *("--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()),
+                *args,
             ]
             self._running[worker_urls] = Server(command, ready_path="/readiness")
         return self._running[worker_urls].wait()

@@ -33,7 +33,9 @@ def check(project):
 
 
 def outcomes(checkup):
-    return {probe.name: probe.outcome for probe in checkup.probes if probe.outcome != "passed"}
+    """Less those that passed, and `weights` where it waits for the others."""
+    odd = (p for p in checkup.probes if p.outcome != "passed" and "another probe" not in p.detail)
+    return {probe.name: probe.outcome for probe in odd}
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,8 @@ def main():
                     passed.append(outcome)
         failures += len(seeds) - len(passed)
         print(f"{name}: {len(passed):,} of {len(seeds):,} seeds hold")
-        for key in passed[0] if passed else ():
-            values = [each[key] for each in passed]
+        for key in dict.fromkeys(key for each in passed for key in each):
+            values = [each[key] for each in passed if key in each]
             spread = f"{min(values):,} to {max(values):,}, median {median(values):,g}"
             print(f"  {key}: {spread}, sum {sum(values):,}", flush=True)
     return bool(failures)

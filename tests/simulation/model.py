@@ -8,6 +8,7 @@ from tests.rig.scripted.prompts import tokenizer
 
 MEDIAN_TOKENS = 24
 MAX_TOKENS = 512
+_FIRST_SPECIAL = tokenizer.token_to_id("[BOS]")
 _FORGED_TURN = Speech([tokenizer.token_to_id("<|im_user|>")], "")
 
 
@@ -52,6 +53,6 @@ def speak(fate, length, chance):
         case "repetition":
             thought = Speech(words(5, chance).ids * 1000, thought.text)
         case "noise":
-            thought = Speech(chance.choices(range(500), k=1000), thought.text)
+            thought = Speech(chance.choices(range(_FIRST_SPECIAL), k=1000), thought.text)
     message = {"reasoning_content": thought.text, "content": answer.text, "tool_calls": calls}
     return (thought + END_OF_THOUGHT + answer + END).ids, message

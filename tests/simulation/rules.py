@@ -30,7 +30,8 @@ def check(world, night, release_before):
         _the_release_is_whole(world.project.release())
         rows = published(world)
         _it_is_of_one_model_or_says_so(rows, night)
-        _it_is_a_fair_sample_or_says_so(world, rows, night)
+        if not night.run.results.interruptions:  # a deadline still cuts the long replies off
+            _it_is_a_fair_sample_or_says_so(world, rows, night)
 
 
 def published(world):
@@ -51,23 +52,30 @@ def _every_delivered_reply_is_stored(world, night):
     for name in world.project.store.snapshot():
         table, _ = segments.read_whole(name, ["output_ids"])
         stored.update(table["output_ids"].to_pylist())
-    lost = Counter(np.array(e.output_ids, "<i4").tobytes() for e in night.delivered) - stored
+    paid_for = (each for each in night.delivered if each.output_ids and _is_usual(each))
+    lost = Counter(np.array(each.output_ids, "<i4").tobytes() for each in paid_for) - stored
     assert not lost, f"{lost.total()} delivered replies are not in the store"
 
 
 def _nothing_is_paid_for_twice(world, night):
+    """Only a refresh, or a changed server, makes a prompt's sound replies outnumber its samples."""
     recipe = night.run.recipe
-    if night.run.order.refresh_share(recipe):
+    if any(each.template or each.model.weights != "first" for each in world.servers):
         return
-    usual = world.made[0].weights, world.made[0].template
-    sound = Counter()
-    for each in world.made:
-        is_whole = len(each.output_ids) == each.drawn_tokens
-        if each.delivered and is_whole and not each.fate and (each.weights, each.template) == usual:
-            sound[each.prompt] += 1
-    has_refreshed = any(n > recipe.datasets[p.split()[1]].samples for p, n in sound.items())
-    is_replaced = night.run.order.only or night.run.results.notices
-    assert is_replaced or not night.made or not has_refreshed, "a sound reply was made again"
+    sound = Counter(
+        each.prompt
+        for each in world.made
+        if each.delivered and not each.fate and len(each.output_ids) == each.drawn_tokens
+    )
+    for prompt in {each.prompt for each in night.delivered}:
+        _, dataset, *_ = prompt.split()
+        assert sound[prompt] <= recipe.datasets[dataset].samples + world.refreshes, (
+            f"{prompt} again"
+        )
+
+
+def _is_usual(made):
+    return (made.weights, made.template) == ("first", "")
 
 
 def _every_reply_is_judged(world, night):

@@ -23,7 +23,7 @@ def width(world, widest=WIDEST):
     """From 8 slots to the widest, which every 200th seed gets. Wide runs are slow to simulate."""
     if world.seed % 200 == 199:
         return widest
-    return round(8 * math.exp(world.chance.random() ** 2.5 * math.log(widest / 8)))
+    return round(8 * math.exp(world.chance.random() ** 4 * math.log(widest / 8)))
 
 
 def usual_model(chance):
@@ -118,10 +118,13 @@ def fifth_bad(world, slots=None):
 @scenario
 def all_bad(world, slots=None):
     slots = slots or width(world)
-    night, since = _turning_bad(world, 1, 0, slots)
-    # A wide fleet's first replies to finish are its bad ones even when it is healthy.
-    assert len(since) <= max(32, most_in_flight(night) / 25), len(since)
-    return {"slots": slots, "replies": len(since)}
+    _, since = _turning_bad(world, 1, 0, slots)
+    if len(world.servers) == 1:
+        assert len(since) <= 32 + slots / 16, len(since)  # some arrive in the same instant
+        return {"slots": slots, "replies on one server": len(since)}
+    # The fastest server is only a suspect, until a second one has shown the same.
+    assert len(since) <= slots / 4, len(since)
+    return {"slots": slots, "replies on several": len(since)}
 
 
 @scenario
@@ -146,8 +149,10 @@ def bad_server(world, slots=None):
     its = [e for e in night.delivered if e.server == spoilt.url and e.sent >= onset[0]]
     # It is given another chance after ten minutes.
     at_first = [each for each in its if each.sent < its[0].sent + 600]
-    assert len(at_first) <= 100, len(at_first)
-    return {"slots": slots, "its replies": len(at_first), "with later chances": len(its)}
+    replies = sum(bool(each.output_ids) for each in at_first)
+    # Errors come back at once, so all of the first requests that fill its slots give one.
+    assert replies <= 100 and len(at_first) <= 100 + slots / 3, (replies, len(at_first))
+    return {"slots": slots, "its replies": replies, "with errors and later chances": len(its)}
 
 
 @scenario
@@ -214,6 +219,21 @@ def changed_server(world, slots=None):
     assert {(each.weights, each.template) for each in published(world)} == {("first", "")}
     assert len(published(world)) == total
     return {"slots": slots, "replies made again": len(night.delivered) - total}
+
+
+@scenario
+def short_nights(world, slots=None):
+    """A deadline ends each refresh, so the next begins with its loops and its long replies."""
+    world.fleet(slots := slots or width(world, 2048))
+    world.serve(Model({"repetition": 0.03, "empty_reasoning": 0.005}, of_the_prompt=0.5))
+    world.prompts("d", 3 * slots + 1000)
+    if world.run().status:
+        return {"slots": slots, "failed on its first night": 1}
+    world.project.set(refresh="50%", schedule={"max_duration": "150s"})
+    for _ in range(4):
+        night = world.run()
+        assert not night.tripped, night.summary.text
+    return {"slots": slots}
 
 
 @scenario

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from draftset.servers.engine import Disconnected
 from tests.rig import TINY_KIMI
-from tests.rig.scripted.model import top_logprobs
+from tests.rig.scripted.model import completion
 from tests.rig.scripted.prompts import Prompt, template
 from tests.simulation.model import Model, speak
 from tests.simulation.rank import Rank
@@ -63,6 +63,8 @@ class Server:
             raise Disconnected("connection refused")
         if path == "/v1/chat/completions":
             return await self._chat(body)
+        if path == "/v1/completions":
+            return 200, completion(body, self.model.weights, greedy=False)
         if path == "/v1/loads":
             return 200, {"loads": [_load(rank) for rank in self.ranks]}
         states = [{"effective_max_running_requests_per_dp": each.slots} for each in self.ranks]
@@ -82,10 +84,7 @@ class Server:
         if not asked.startswith(OUR_PROMPTS):
             self.was_probed |= body["max_tokens"] > 1
             ids, message = speak("", 12, random.Random(0))
-            reply = _completion(prompt_ids, ids[: body["max_tokens"]], ids, message)
-            if body.get("logprobs"):
-                reply["choices"][0]["logprobs"] = top_logprobs(text, self.model.weights)
-            return 200, reply
+            return 200, _completion(prompt_ids, ids[: body["max_tokens"]], ids, message)
         assert self.was_probed, f"{self.url} got a dataset's prompt before it was probed"
         if world.chance.random() < self.fails:
             return 500, {"message": "internal error"}

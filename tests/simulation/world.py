@@ -11,6 +11,7 @@ import msgspec
 
 from draftset.clock import Clock
 from draftset.flows.regenerate import regenerate
+from draftset.pipeline import reports
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.run import Run
 from draftset.pipeline.summary import Summary
@@ -61,6 +62,7 @@ class World:
         self.servers = []
         self.made = []
         self.times_asked = Counter()
+        self.refreshes = 0
         self._loop = VirtualLoop(0.0)
         self._events = {}
         self._deliveries = 0
@@ -111,6 +113,7 @@ class World:
         for server in self.servers:
             server.is_up, server.was_probed = True, False
         run = self.project.open(**order)
+        self.refreshes += bool(run.order.refresh_share(run.recipe))
         run.alert = lambda what, cause: alerts.append(what)
         with self._wired():
             summary = self._loop.run_until_complete(_perform(run))
@@ -139,6 +142,7 @@ class World:
         with (
             patch.object(Connection, "_send", send),
             patch.object(ProbeClient, "_complete", complete),
+            patch.object(reports, "render", lambda *_: ""),  # its charts take longer than a night
         ):
             yield
 

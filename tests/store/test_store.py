@@ -147,6 +147,6 @@ def test_verdicts_are_worked_out_again_when_the_rules_change(filled, monkeypatch
 
 
 def test_a_store_of_a_newer_format_is_refused(filled):
-    Path(filled.output, "store/format.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade draftset"):
+    Path(filled.output, "store/format.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade draftset"):
         filled.store.create()

@@ -66,11 +66,15 @@ def _settings(pairs: list[str], **keys: Any) -> "SourceSettings":
 def _print_conversations(settings: "SourceSettings") -> None:
     import msgspec
 
-    from draftset.prompts.reading import RowCounts, read
+    from draftset.prompts.reading import RowCounts, read_located
     from draftset.prompts.skips import Skip
+    from draftset.prompts.sources import locate
+    from draftset.prompts.survey import describe_unlisted
 
-    counts = RowCounts(settings.source)
-    for place, _, outcome in read(settings):
+    counts, source = RowCounts(settings.source), locate(settings)
+    for folder in describe_unlisted(source.unlisted()):
+        print(folder, file=sys.stderr)
+    for place, _, outcome in read_located(source, settings):
         counts.count(place, outcome)
         if isinstance(outcome, Skip):
             print(f"{place}: {outcome}", file=sys.stderr)

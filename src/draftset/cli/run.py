@@ -17,6 +17,10 @@ FamilyName = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model's family, if it is not detected.")
 ]
 Output = Annotated[str | None, typer.Option(metavar="DIR_OR_URL", help="A folder or s3:// URL.")]
+AllowShrink = Annotated[
+    bool,
+    typer.Option("--allow-shrink", help="Accept a dataset that shrank, even with signs of damage."),
+]
 
 
 def run(
@@ -52,6 +56,7 @@ def run(
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", help="A ceiling on requests per server.")
     ] = None,
+    allow_shrink: AllowShrink = False,
 ) -> None:
     """Generate what the store lacks, gate it, and publish a release."""
     _say_at_once()
@@ -82,7 +87,8 @@ def run(
         only=list(dict.fromkeys(only or [])),
         refresh=None if refresh is None else share_given_as("--refresh", refresh),
         pilot=pilot or 0,
-        command=_command(recipe, flags),
+        allow_shrink=allow_shrink,
+        command=_command(recipe, flags) + " --allow-shrink" * allow_shrink,
     )
     if dry_run:
         flow_runner.dry_run(order)
@@ -95,12 +101,16 @@ def publish(
     partial: Annotated[
         bool, typer.Option("--partial", help="Publish although conversations are still pending.")
     ] = False,
+    allow_shrink: AllowShrink = False,
 ) -> None:
     """Make a gated release of what is stored, with no server. It works beside a live run."""
     _say_at_once()
     from draftset.cli import flow_runner
 
-    flow_runner.start("publish.publish_flow", flow_runner.order_to_publish(output, partial))
+    order = flow_runner.order_to_publish(output, partial)
+    flow_runner.start(
+        "publish.publish_flow", order.model_copy(update={"allow_shrink": allow_shrink})
+    )
 
 
 def import_(
@@ -113,6 +123,7 @@ def import_(
         str | None,
         typer.Option("--name", metavar="NAME", help="The dataset's name. By default, the file's."),
     ] = None,
+    allow_shrink: AllowShrink = False,
 ) -> None:
     """Rescue replies that an older script saved as text, through the same gates."""
     _say_at_once()
@@ -129,6 +140,7 @@ def import_(
         recipe=str(recipe.absolute()) if recipe else "",
         overrides=_overrides(model, family, output),
         files={name: str(file)},
+        allow_shrink=allow_shrink,
     )
     flow_runner.start("publish.import_flow", order)
 

@@ -10,7 +10,8 @@ from rich.text import Text
 from draftset.cli.arguments import is_recipe, output_folder, stored_recipe
 from draftset.cli.terminal import safe
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.ledger.walk import reason_to_reject
+from draftset.gates.last_rules import last_rules
+from draftset.ledger.walk import UNFIT, reason_to_reject
 from draftset.model import tokenizer_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
@@ -55,14 +56,16 @@ def _matching(
     names = recipe.datasets if recipe else {}
     drops_cut = {n for n in names if recipe and recipe.gates_of(n).truncated is not None}
     answered: set[str] = set()
+    disowned = store.disowned()
 
     def is_wanted(head: AttemptHead, name: str) -> bool:
-        is_newest = head.key not in answered
+        reason = reason_to_reject(head, name not in drops_cut)
+        if head.key in answered or disowned.holds(head, reason not in ("", *UNFIT)):
+            return False
         answered.add(head.key)
-        is_shown = not rejected or bool(reason_to_reject(head, name not in drops_cut))
-        return is_newest and is_shown and dataset in (None, name)
+        return bool(reason or not rejected) and dataset in (None, name)
 
-    for packed in store.newest_first(is_wanted):
+    for packed in store.newest_first(is_wanted, last_rules(store)):
         yield unpack(packed), reason_to_reject(packed, packed.dataset not in drops_cut)
 
 

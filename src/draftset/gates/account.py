@@ -1,5 +1,6 @@
 """What became of one dataset's conversations. This is the manifest's `datasets.<name>`."""
 
+from collections import Counter
 from enum import StrEnum
 
 from pydantic import BaseModel
@@ -21,12 +22,23 @@ class Example(BaseModel):
 
 
 class Gate(BaseModel):
+    """It counts each call's newest attempt."""
+
     reason: str
     count: int
     share: float
     first_attempt_share: float
     limit: float
     passed: bool
+    in_latest_round: int = 0  # of `count`
+
+
+class CutOff(BaseModel):
+    """Calls that lost a try in the middle of a long reply, and were sampled again."""
+
+    replies: int
+    seconds: float  # that such a try had run, as a median
+    cause: str  # the commonest
 
 
 class Acceptance(BaseModel):
@@ -44,6 +56,11 @@ class Replies(BaseModel):
     total: int = 0
     kept: int = 0
     rejected: dict[str, int] = {}
+    rejected_refreshes: dict[str, int] = {}  # of `kept`: a newer attempt was rejected
+    in_latest_round: int = 0
+    failed_tries: dict[str, int] = {}  # by cause
+    cut_off: CutOff | None = None
+    identities: dict[str, int] = {}  # kept replies, by the weights and template that made them
     missing: int = 0  # calls known to be needed; later turns may follow from them
     too_long: int = 0  # later turns that outgrew the context; their earlier turns stay
     template_error: int = 0  # later turns that the chat template refused
@@ -56,6 +73,10 @@ class Replies(BaseModel):
     reasoning_lengths: list[int] = []  # the same, for their reasoning
     reasoning_shares: list[int] = []  # kept replies by tenths of reasoning
     acceptance: list[Acceptance] = []
+
+    @property
+    def newest_rejects(self) -> dict[str, int]:
+        return dict(Counter(self.rejected) + Counter(self.rejected_refreshes))
 
 
 class Outcome(StrEnum):
@@ -78,7 +99,8 @@ class Account(BaseModel):
     tokens: int  # of all rows, prompts included
     gates: list[Gate]
     examples: list[Example]
-    failure: str  # why the dataset may not be published, with the fix; empty if it may
+    failure: str  # why the dataset failed, with the fix; empty if it did not
+    rows_pass: bool = False  # whether its gates pass when only the calls without a row are counted
     source: dict[str, str]  # source, and where known config, split, revision and license
     sampling: dict[str, object]
     rows_digest: str

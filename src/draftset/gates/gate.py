@@ -4,6 +4,7 @@ from typing import cast
 
 from draftset.commands import Commands
 from draftset.gates.account import Account, Example, Gate
+from draftset.gates.limits import passes
 from draftset.gates.resplit import split_again
 from draftset.gates.tally import Tally
 from draftset.ledger.ledger import Ledger
@@ -27,7 +28,10 @@ def gate(ledger: Ledger, model: Model, commands: Commands) -> Account:
     if lines and (rejects or unfit):
         lines.append(commands.after_rejects(ledger.name, can_rerun=not ledger.keys.are_imported))
     examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
-    return account.model_copy(update={"examples": examples, "failure": "\n".join(lines)})
+    # With no gate failed, a failure is about the dataset as a whole.
+    rows_pass = account.rows_pass and not (lines and all(each.passed for each in account.gates))
+    found = {"examples": examples, "failure": "\n".join(lines), "rows_pass": rows_pass}
+    return account.model_copy(update=found)
 
 
 def _failure(
@@ -41,12 +45,12 @@ def _failure(
     lines = []
     for gate in account.gates:
         if not gate.passed:
-            lines.append(
-                f"{name} failed the {gate.reason} gate: {gate.count:,} of "
-                f"{counted(account.replies.total, 'reply')} ({gate.share:.1%}), "
-                f"and the limit is {gate.limit * 100:g}%."
-            )
+            lines.append(f"{name} failed the {gate.reason} gate: {_symptom(gate, account)}.")
             lines.append(f"  {_blame(ledger, model, gate, rejects[gate.reason])}")
+    if lines and (standing := sum(account.replies.rejected_refreshes.values())):
+        lines.append(
+            f"  For {counted(standing, 'call')}, an older reply that was sound still stands."
+        )
     if not lines and account.complete and not account.rows:
         fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
         read = counted(account.read, "conversation")
@@ -62,6 +66,16 @@ def _failure(
         )
         lines.append(f"  {unfit['template_error'].reply.error}")
     return lines
+
+
+def _symptom(gate: Gate, account: Account) -> str:
+    """Of the latest round, if that is worse than the dataset as a whole."""
+    count, total, of = gate.count, account.replies.total, ""
+    latest = gate.in_latest_round, account.replies.in_latest_round
+    if latest[0] * total > count * latest[1] and not passes(*latest, gate.limit):
+        (count, total), of = latest, " of its latest run"
+    replies, limit = counted(total, "reply"), f"{gate.limit * 100:g}%"
+    return f"{count:,} of {replies}{of} ({count / total:.1%}), and the limit is {limit}"
 
 
 def _blame(ledger: Ledger, model: Model, gate: Gate, rejects: list[Attempt]) -> str:

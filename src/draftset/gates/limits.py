@@ -1,16 +1,16 @@
-"""How many rejected replies are too many: over a whole dataset, and in a live run."""
+"""How many rejected replies are too many: in a whole dataset, and in one run's round of it."""
 
-from collections import Counter, deque
+from bisect import bisect_left
 
+from draftset.gates.evidence import evidence
 from draftset.recipe.gates import GateSettings
 
 _NOISE = 5
-_WINDOW = 64
-_TRIPS_AT = 32
+_BEYOND_CHANCE = 9  # about one round in 100,000, of a model that is right at the limit
 
 
 def limits_of(gates: GateSettings) -> dict[str, float]:
-    return gates.model_dump(exclude_none=True)
+    return gates.model_dump(exclude_none=True, exclude={"shrink"})  # no reply's fault
 
 
 def passes(count: int, total: int, limit: float) -> bool:
@@ -19,19 +19,17 @@ def passes(count: int, total: int, limit: float) -> bool:
     return count == 0 or count / total <= limit or is_noise
 
 
-class Tripwire:
-    """Trips when 32 of the last 64 replies were rejected by gates that are on."""
+def most_allowed(total: int, limit: float) -> float:
+    """The rejects that a dataset of so many replies may have."""
+    return max(limit * total, _NOISE - 1 if limit else 0)
 
-    def __init__(self, gates: GateSettings) -> None:
-        self._on = {reason for reason, limit in limits_of(gates).items() if limit < 1}
-        self._recent: deque[str] = deque(maxlen=_WINDOW)
 
-    def record(self, reason: str) -> str:
-        """What tripped it, or "" while it holds."""
-        self._recent.append(reason if reason in self._on else "")
-        rejected = len(self._recent) - self._recent.count("")
-        if rejected < _TRIPS_AT:
-            return ""
-        counts = Counter(filter(None, self._recent)).most_common()
-        reasons = ", ".join(f"{reason} {count}" for reason, count in counts)
-        return f"{rejected} of its last {len(self._recent)} replies were rejected ({reasons})"
+def most_in_a_round(total: int, limit: float, samples: int) -> int:
+    """A night's replies are only a sample of the dataset, so they fail only when they are further
+    above the limit than chance would put them."""
+
+    def fails(count: int) -> bool:
+        is_sure = evidence(count, total, limit) >= _BEYOND_CHANCE * samples
+        return is_sure and not passes(count, total, limit)
+
+    return bisect_left(range(total + 1), True, key=fails) - 1

@@ -1,7 +1,7 @@
 """Saving replies that a server parsed wrongly, by splitting their tokens again."""
 
 import logging
-import time
+import math
 from typing import cast
 
 from msgspec.structs import replace
@@ -25,12 +25,13 @@ def split_again(attempt: Attempt, model: Model, rules: Judge) -> Attempt | None:
     )
     if reply.view == attempt.reply.view or rules.verdict(attempt.call, reply):
         return None
-    return replace(attempt, reply=reply, created=time.time())
+    # Only just newer: the reply is as old as it was, and from the same time of its server.
+    return replace(attempt, reply=reply, created=math.nextafter(attempt.created, math.inf))
 
 
 def resplit(ledger: Ledger, model: Model) -> None:
     steps = (step for walks in ledger.walks() for w in walks for step in w.steps)
-    rejects = (cast(IndexedAttempt, step.attempt) for step in steps if step.attempt.verdict)
+    rejects = (cast(IndexedAttempt, step.newest) for step in steps if step.newest.verdict)
     saved, journal = 0, ledger.store.journal
     for attempt in ledger.store.attempts((each.segment, each.group, each.row) for each in rejects):
         if mended := split_again(attempt, model, ledger.rules):

@@ -7,7 +7,8 @@ import xxhash
 
 from draftset.errors import DraftsetError
 from draftset.gates.account import LENGTH_BINS, Acceptance, Account, Gate, Replies
-from draftset.gates.limits import limits_of, passes
+from draftset.gates.failed_tries import FailedTries
+from draftset.gates.limits import limits_of, most_in_a_round, passes
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.rows import rows_of
 from draftset.ledger.walk import UNFIT, Step, Walk
@@ -27,6 +28,11 @@ class Tally:
         self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
         self._first_reasons: Counter[str] = Counter()
+        self._newest_reasons: Counter[str] = Counter()
+        self._refresh_reasons: Counter[str] = Counter()
+        self._rounds: dict[float, Counter[str]] = defaultdict(Counter)
+        self._identities: Counter[str] = Counter()
+        self._tries = FailedTries()
         self._counts: Counter[str] = Counter()
         self._past: Counter[int] = Counter(dict.fromkeys(_POSITIONS, 0))
         self._lengths = [0] * (len(LENGTH_BINS) + 1)
@@ -60,6 +66,7 @@ class Tally:
             gates=self._gates(),
             examples=[],
             failure="",
+            rows_pass=self._counts["rows"] > 0 and self._do_rows_pass(),
             source=selection.source,
             sampling=self._sampling(),
             rows_digest=self._rows.hexdigest(),
@@ -101,10 +108,10 @@ class Tally:
         self._reasons[step.reason] += 1
         self._first_reasons[step.first_reason] += 1
         self._counts["truncated"] += attempt.finish_reason == "length"
+        self._judge_newest(step)
         if step.reason:
-            if len(self.rejects[step.reason]) < _EXAMPLES:
-                self.rejects[step.reason].append(attempt)
             return
+        self._identities[attempt.identity] += 1
         self._counts["inexact"] += not attempt.exact
         self._counts["supervised"] += attempt.output_tokens
         self._counts["reasoning"] += attempt.reasoning_tokens
@@ -117,12 +124,32 @@ class Tally:
                 replies=1, tokens=attempt.output_tokens, verify_steps=attempt.verify_steps
             )
 
+    def _judge_newest(self, step: Step) -> None:
+        newest, reason = step.newest, "" if step.newest_reason in UNFIT else step.newest_reason
+        self._newest_reasons[reason] += 1
+        self._rounds[newest.round][reason] += 1
+        self._tries.add(newest)
+        if reason:
+            self._refresh_reasons[reason] += not step.reason
+            examples = [*self.rejects[reason], newest]
+            self.rejects[reason] = sorted(examples, key=lambda each: -each.round)[:_EXAMPLES]
+
+    @property
+    def _latest_round(self) -> Counter[str]:
+        latest = max(self._rounds, default=0)
+        return self._rounds[latest] if latest else Counter()
+
     def _replies(self) -> Replies:
         bounds = [*LENGTH_BINS, None]
         return Replies(
             total=self._reasons.total(),
             kept=self._reasons[""],
             rejected={reason: n for reason, n in sorted(self._reasons.items()) if reason},
+            rejected_refreshes=dict(sorted((+self._refresh_reasons).items())),
+            in_latest_round=self._latest_round.total(),
+            failed_tries=dict(sorted(self._tries.by_cause.items())),
+            cut_off=self._tries.cut_off,
+            identities={name: n for name, n in sorted(self._identities.items()) if name},
             missing=self._counts["missing"],
             too_long=self._counts["too_long"],
             template_error=self._counts["template_error"],
@@ -141,18 +168,25 @@ class Tally:
         )
 
     def _gates(self) -> list[Gate]:
-        total = self._reasons.total()
+        total, newest, latest = self._reasons.total(), self._newest_reasons, self._latest_round
+        samples = self._ledger.settings.samples
         return [
             Gate(
                 reason=reason,
-                count=self._reasons[reason],
-                share=self._reasons[reason] / (total or 1),
+                count=newest[reason],
+                share=newest[reason] / (total or 1),
                 first_attempt_share=self._first_reasons[reason] / (total or 1),
                 limit=limit,
-                passed=passes(self._reasons[reason], total, limit),
+                passed=passes(newest[reason], total, limit)
+                and latest[reason] <= most_in_a_round(latest.total(), limit, samples),
+                in_latest_round=latest[reason],
             )
             for reason, limit in limits_of(self._ledger.gates).items()
         ]
+
+    def _do_rows_pass(self) -> bool:
+        total, limits = self._reasons.total(), limits_of(self._ledger.gates)
+        return all(passes(self._reasons[why], total, limit) for why, limit in limits.items())
 
 
 def _outcome(walks: list[Walk]) -> str:

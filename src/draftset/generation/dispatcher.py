@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from draftset.clock import Clock
@@ -11,13 +13,15 @@ from draftset.errors import DraftsetError, StopCause, Stopped, TransientError
 from draftset.families.family import Family
 from draftset.generation.brake import Brake
 from draftset.generation.ceiling import Ceiling
-from draftset.generation.feed import Feed, Tripped
+from draftset.generation.feed import Feed, Round, Tripped
 from draftset.generation.fleet import Fleet
+from draftset.generation.oversight import Oversight
 from draftset.generation.progress import PROGRESS_LOG, Activity, Phase, ServerState, Speedometer
 from draftset.generation.server import Server
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.walk import Redo
 from draftset.store.attempts import PackedAttempt
+from draftset.store.disowned import Period
 from draftset.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -39,7 +43,12 @@ class Dispatcher:
     ) -> None:
         """It keeps `activity` up to date, and pulls `brake` when generating cannot go on."""
         self.fleet = Fleet(self._backlog)
+        self.oversight = Oversight(self.fleet, store, clock)
+        self.oversight.on_disown = self._notice
         self._store = store
+        self._started = clock.now()
+        self._feeds: dict[str, Feed] = {}
+        self._finished: dict[str, Redo] = {}  # each with the way to make up for its gaps
         self._family = family
         self._ceiling = ceiling
         self._outage_seconds = outage_seconds
@@ -57,7 +66,7 @@ class Dispatcher:
         started = self._clock.monotonic()
         self._steer()
         chores = self._keep_sealing, self._keep_steering, self._keep_logging, self._ceiling.follow
-        tasks = [self._start(chore()) for chore in chores]
+        tasks = [self._start(chore()) for chore in (*chores, self._keep_overseeing)]
         try:
             yield
         finally:
@@ -65,8 +74,10 @@ class Dispatcher:
                 task.cancel()
             self._activity.servers = []
             self._activity.generating_seconds = self._clock.monotonic() - started
+            self.oversight.save_at_once()
 
     def add(self, server: Server) -> None:
+        server.on_swap = partial(self.oversight.saw_swap, server)
         self.fleet.add(server)
         self._watches[server] = self._start(server.watch())
 
@@ -74,27 +85,74 @@ class Dispatcher:
         """Its requests are made again elsewhere."""
         self._watches.pop(server).cancel()
         self.fleet.remove(server)
+        self.oversight.standouts.forget(server.name)
 
     def is_idle(self) -> bool:
         return self.fleet.ceiling == 0 and not any(server.seated for server in self.fleet.servers)
 
-    async def generate(self, ledger: Ledger, redo: Redo) -> None:
+    async def generate(self, ledger: Ledger, redo: Redo, round: Round) -> None:
         """Make one dataset's missing calls. Calling it again goes on from what is stored."""
         name, progress = ledger.name, self._activity.progress[ledger.name]
         if name not in self._not_lined_up:
             await asyncio.to_thread(self._store.journal.seal)
         await self._line_up(name)
-        context = min((server.context for server in self.fleet.present), default=0)
-        feed = Feed(ledger, self._family, self.fleet, progress, self._save, self._clock)
+        redo = replace(redo, context=min((each.context for each in self.fleet.present), default=0))
+        shared = self._family, self.fleet, self.oversight
+        self._feeds[name] = Feed(ledger, round, *shared, progress, self._save, self._clock)
+        try:
+            await self._feed(name, redo)
+        except Tripped as tripped:
+            explained = Tripped(await self._explain(name, str(tripped)))
+            if self.fleet.present:
+                await self._make_up()
+            raise explained from None
+        await self._make_up()
+
+    async def _feed(self, name: str, redo: Redo) -> None:
+        progress = self._activity.progress[name]
         self._speedometers[name] = Speedometer(progress)
         try:
-            await feed.run(redo.with_context(context))
-        except Tripped as tripped:
-            progress.halt()
-            raise Tripped(await self._explain(name, str(tripped))) from None
+            await self._feeds[name].run(redo)
         finally:
             del self._speedometers[name]
             progress.halt()
+        self._finished[name] = replace(redo, settled_since=self._started)
+
+    async def _make_up(self) -> None:
+        """For disowned replies, in any finished dataset: a small one is over long before a bad
+        server stands out."""
+        while True:
+            await asyncio.gather(*(server.confirm() for server in self.fleet.servers))
+            self.oversight.review()
+            await self._probe_those_set_aside()
+            names = [name for name in self._finished if self._feeds[name].has_gaps]
+            if not names:
+                return
+            await asyncio.gather(*(self._fill_gaps(n, self._finished.pop(n)) for n in names))
+
+    async def _fill_gaps(self, name: str, redo: Redo) -> None:
+        await self.oversight.save()
+        await asyncio.to_thread(self._store.journal.seal)
+        await self._feed(name, redo)
+
+    def _notice(self, disowned: Period) -> None:
+        for feed in self._feeds.values():
+            feed.notice(disowned)
+
+    async def _probe_those_set_aside(self) -> None:
+        while self.oversight.unprobed:
+            server = self.oversight.unprobed.pop()
+            await server.confirm()
+            await server.probe_again()
+            if server.failed_probe and server.absence not in self.oversight.notices:
+                self.oversight.notices.append(server.absence)
+
+    async def _keep_overseeing(self) -> None:
+        while True:
+            await asyncio.sleep(self._clock.tick)
+            with suppress(TransientError):
+                await self.oversight.save()
+            await self._probe_those_set_aside()
 
     async def _line_up(self, name: str) -> None:
         """Or the first dataset to arrive would take every seat."""
@@ -115,6 +173,7 @@ class Dispatcher:
             self._brake.pull(DraftsetError(str(error)))
 
     async def _explain(self, name: str, symptom: str) -> str:
+        await asyncio.gather(*(server.confirm() for server in self.fleet.servers))
         await asyncio.gather(*(server.probe_again() for server in self.fleet.present))
         failures = [server.absence for server in self.fleet.servers if server.failed_probe]
         if len(failures) == len(self.fleet.servers):
@@ -163,6 +222,7 @@ class Dispatcher:
 
     def _steer(self) -> None:
         fleet, activity = self.fleet, self._activity
+        self.oversight.review()
         typical = max((server.capacity.typical_seconds for server in fleet.servers), default=0)
         self._set_ceiling(self._ceiling.now(typical))
         if fleet.present or fleet.ceiling == 0:

@@ -28,6 +28,8 @@ class Fleet:
         """`backlog` counts the conversations that have not begun."""
         self.servers: list[Server] = []
         self.ceiling: int | None = None
+        self.blamed: frozenset[str] = frozenset()  # servers whose rejects are made again elsewhere
+        self.held: set[str] = set()  # servers that are sent nothing new for now
         self._backlog = backlog
         self._sockets = 0
         self._waiters: list[_Waiter] = []
@@ -63,6 +65,8 @@ class Fleet:
             asyncio.get_running_loop().call_soon(self._seat_one)
 
     def _limit(self, server: Server, backlog: int) -> int:
+        if server.name in self.held:
+            return 0
         capacity, servers = server.capacity, len(self.servers)
         # Near the end, a request queued on one server could have run on another.
         has_plenty = servers == 1 or backlog > 4 * capacity.slots * servers
@@ -89,15 +93,20 @@ class Fleet:
             return
 
     def _suits(self, seat: "Seat", server: Server) -> bool:
-        if seat.home and seat.home.engine is not None:
+        if self._shuns(seat, server):
+            return False
+        if seat.home and seat.home.engine is not None and not self._shuns(seat, seat.home):
             return server is seat.home
         if seat.crashes >= 2:
             company = 1 if seat.crashes == CRASHES_TO_BLAME - 1 else server.capacity.slots // 16 + 1
             return server.suspects[seat.crashes] < company
-        if seat.failed_on and len(self.present) > 1:
+        if seat.failed_on and sum(not self._shuns(seat, each) for each in self.present) > 1:
             # A server that fails fast always has room, and would use up every try.
             return server is not seat.failed_on
-        return not self._would_finish_last(server)
+        return seat.is_making_up or not self._would_finish_last(server)
+
+    def _shuns(self, seat: "Seat", server: Server) -> bool:
+        return server.name in self.held or (seat.is_making_up and server.name in self.blamed)
 
     def _would_finish_last(self, server: Server) -> bool:
         """Whether much faster servers would be through all that is left before this one replies."""
@@ -113,7 +122,8 @@ class Fleet:
 class Seat:
     """A conversation's place on a server. It is kept from turn to turn, for the prefix cache."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, *, is_making_up: bool = False) -> None:
+        self.is_making_up = is_making_up  # for a reply that was disowned
         self.server: Server | None = None
         self.home: Server | None = None  # where its earlier turns are cached
         self.failed_on: Server | None = None

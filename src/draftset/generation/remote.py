@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from draftset.launch.launcher import Launcher
 from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.endpoints import Endpoint
 from draftset.servers.engine import Disconnected, Fault
+from draftset.servers.identity import recognise
 from draftset.servers.token_probes import one_token_call
 
 logger = logging.getLogger(__name__)
@@ -21,6 +23,11 @@ logger = logging.getLogger(__name__)
 _CANARY_SECONDS = 120
 _ANY_CONTEXT = 1 << 30
 _BURST_TOKENS = 64
+
+
+class _Moment(NamedTuple):
+    now: float
+    monotonic: float
 
 
 class RemoteServer(Server):
@@ -36,14 +43,35 @@ class RemoteServer(Server):
         self._tokenizer = tokenizer
         self._canary: asyncio.Task[bool] | None = None
         self._away_since = clock.monotonic()
+        self._barred_until = 0.0
+        self._is_down = False
+        self._confirmed = _Moment(0, 0)
+        self._confirming = asyncio.Lock()
 
     async def works(self) -> bool:
         if self._canary is None or self._canary.done():
             self._canary = asyncio.create_task(self._answers_a_plain_question())
         return await asyncio.shield(self._canary)
 
+    async def went_down(self) -> bool:
+        return self._is_down
+
+    async def confirm(self) -> None:
+        if self._is_down or not self.identity:
+            return
+        async with self._confirming:
+            if self.last_reply >= self._confirmed.monotonic:
+                try:
+                    await self._compare_identities()
+                except Fault:
+                    await self.works()  # if it has gone, it is probed when it returns
+
     async def probe_again(self) -> None:
         self.accept(await self._endpoint.probe(self._expected))
+
+    def withdraw(self, why: str, seconds: float = 0) -> None:
+        self._barred_until = max(self._barred_until, self.clock.monotonic() + seconds)
+        super().withdraw(why)
 
     def distrust(self, why: str) -> None:
         if self.engine is not None:
@@ -53,6 +81,14 @@ class RemoteServer(Server):
         self.engine, self.absence = None, why
 
     async def watch(self) -> None:
+        await asyncio.gather(self._keep_following(), self._keep_confirming())
+
+    async def _keep_confirming(self) -> None:
+        while True:
+            await asyncio.sleep(self.clock.recheck)
+            await self.confirm()
+
+    async def _keep_following(self) -> None:
         checked = self.clock.monotonic()
         try:
             while True:
@@ -74,18 +110,20 @@ class RemoteServer(Server):
         if checkup.failure:
             self.distrust(checkup.failure)
             self.failed_probe = checkup.is_healthy
-        elif self.engine is None:
-            self._info = checkup.info
+        elif self.engine is None and self.clock.monotonic() >= self._barred_until:
+            self._checkup, self._is_down = checkup, False
+            self.identity = recognise(checkup.identity, self._expected.identities)
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
             engine = self._endpoint.engine(checkup, self._tokenizer, context)
             self.admit(engine, checkup.info.slots, context)
+            self._confirmed = _Moment(self.clock.now(), self.clock.monotonic())
 
     async def count_slots(self, at_most: int) -> None:
         """A burst of short replies, while its load is read."""
         if self.engine is None or self.capacity.known_slots:
             return
-        if await self._endpoint.load(self._info) is None:
+        if await self._endpoint.load(self._checkup.info) is None:
             return
         call = replace(one_token_call(self._expected), max_tokens=_BURST_TOKENS)
         requests = [self.engine.generate(call) for _ in range(at_most)]
@@ -93,16 +131,36 @@ class RemoteServer(Server):
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CANARY_SECONDS):
-                    while not burst.done() and (load := await self._endpoint.load(self._info)):
+                    while not burst.done() and (
+                        load := await self._endpoint.load(self._checkup.info)
+                    ):
                         self.capacity.saw_load(load, 0)
                         await asyncio.sleep(0.02)
         finally:
             burst.cancel()
             await asyncio.wait([burst])
 
+    async def _compare_identities(self) -> None:
+        asked, admitted = _Moment(self.clock.now(), self.clock.monotonic()), self._checkup.identity
+        for _ in range(2):  # one odd reading must not cost a minute of its work
+            identity = await self._endpoint.identity(self._checkup, self._tokenizer)
+            if not (difference := identity.difference(admitted)):
+                break
+        if not difference:
+            if admitted.odds and not identity.odds:
+                raise Fault("it gave no odds this time")
+        elif "weights" in self._expected.settings.ignore_probes:
+            self._checkup = self._checkup.model_copy(update={"identity": identity})
+            self.identity = recognise(identity, self._expected.identities)
+        else:
+            self.swapped = self.clock.monotonic()
+            self.withdraw(f"It has {difference} now.")
+            self.on_swap(self._confirmed.now, difference)
+        self._confirmed = asked
+
     async def _follow_load(self) -> None:
         await asyncio.sleep(self.clock.tick)
-        if load := await self._endpoint.load(self._info):
+        if load := await self._endpoint.load(self._checkup.info):
             self.capacity.saw_load(load, self.seated)
             self.on_change()
         else:
@@ -122,12 +180,16 @@ class RemoteServer(Server):
                     return True
             except Disconnected as fault:  # it may come back as another server
                 self.distrust(f"It cannot be reached: {fault}")
+                self._is_down = True
+                with suppress(Fault):
+                    self._is_down = bool(await self._endpoint.trouble())
             except (Fault, TimeoutError) as fault:
                 problem = str(fault) or "no reply"
             if self.last_reply > started + 0.1 and self.engine is not None:
                 return True
         if self.engine is not None:
             self.distrust(f"It fails on a plain question: {problem}")
+            self._is_down = True
         return False
 
     async def _check_for_a_hang(self) -> None:
@@ -135,15 +197,17 @@ class RemoteServer(Server):
         for _ in range(2):
             with suppress(Fault):
                 if problem := await self._endpoint.trouble():  # it may be finishing its requests
+                    self._is_down = True
                     self.distrust(f"No reply has come for a while, and {problem}.")
                 return
+        self._is_down = True
         self.distrust("It has stopped answering.")
         self.give_up_requests()
 
     async def _try_to_win_back(self) -> None:
         if self.clock.monotonic() - max(self._away_since, self.last_reply) > self.clock.hung:
             self.give_up_requests()
-        if self.is_wanted():
+        if self.is_wanted() and self.clock.monotonic() >= self._barred_until:
             try:
                 if self._endpoint.launcher:
                     await self._revive(self._endpoint.launcher)

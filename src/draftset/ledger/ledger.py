@@ -43,7 +43,8 @@ class Ledger:
     def walks(self, redo: Redo | None = None) -> Iterator[list[Walk]]:
         """Each conversation's samples, in the seeded order, until the budget is filled."""
         index = self.store.index(self.rules)
-        lookup = Lookup(index, self.keys, self.stand_ins, self.gates.truncated is None)
+        keeps_cut = self.gates.truncated is None
+        lookup = Lookup(index, self.keys, self.stand_ins, keeps_cut, self.store.disowned())
         tokens, samples = 0, range(self.settings.samples)
         selected = conversations(self.selection, self.store.output)
         for conversation in islice(selected, self.pilot or None):

@@ -25,7 +25,7 @@ def rows_of(walk: Walk) -> Iterator[Row]:
     kept = [step for step in walk.steps if not step.reason]
     spans: list[tuple[int, int]] = []
     exact = True
-    for position, (turn, attempt, _, _) in enumerate(kept, 1):
+    for position, (turn, attempt, *_) in enumerate(kept, 1):
         spans.append((attempt.prompt_tokens, attempt.prompt_tokens + attempt.output_tokens))
         exact = exact and attempt.exact
         if position == len(kept) or not (walk.turns.chained and kept[position].attempt.extends):

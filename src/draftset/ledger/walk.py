@@ -1,12 +1,14 @@
 """Following one sample of one conversation through the store, call by call."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from draftset.ledger.turns import Turns
 from draftset.records import Conversation
 from draftset.store.attempts import AttemptHead
+from draftset.store.disowned import Disowned
 from draftset.store.index import Index
 from draftset.store.keys import Keys
 
@@ -28,19 +30,21 @@ class Redo:
     rejects: bool = False
     context: int = 0  # prompts that ran into a smaller context than this
     refresh_until: float = 0  # whole conversations last made by this time
-
-    def with_context(self, context: int) -> "Redo":
-        return replace(self, context=context)
+    settled_since: float = math.inf  # what was made since then is not tried again
 
     def wants(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
+        """`reason` is the newest attempt's."""
+        if newest.created >= self.settled_since:
+            return False
         if current.finish_reason == "too_long" and current.context_limit < self.context:
             return True
         # Not if the context cut it, nor if a try with the higher limit was already rejected.
-        tried = current if newest.finish_reason == "error" else newest
         was_cut = current.finish_reason == "length" and current.output_tokens >= current.max_tokens
         return (
-            current.finish_reason == "error"
-            or (was_cut and tried.max_tokens < self.max_tokens)
+            newest.finish_reason == "error"
+            # Format 1 took a few dropped connections for crashes.
+            or (newest.finish_reason == "crash" and not newest.server)
+            or (was_cut and newest.max_tokens < self.max_tokens)
             or (self.rejects and bool(reason))
         )
 
@@ -53,9 +57,13 @@ class Lookup:
     keys: Keys
     stand_ins: Keys | None
     keeps_cut: bool
+    disowned: Disowned
 
     def reason(self, attempt: AttemptHead) -> str:
         return reason_to_reject(attempt, self.keeps_cut)
+
+    def is_disowned(self, attempt: AttemptHead) -> bool:
+        return self.disowned.holds(attempt, self.reason(attempt) not in ("", *UNFIT))
 
     def current(self, attempts: Sequence[AttemptHead]) -> AttemptHead:
         """The newest kept attempt, or else the newest."""
@@ -66,10 +74,15 @@ class Lookup:
 
 
 class Step(NamedTuple):
+    """A release takes `attempt`. The gates judge `newest`, which differs if it was rejected and
+    an older one was kept."""
+
     turn: int
     attempt: AttemptHead
     reason: str
     first_reason: str
+    newest: AttemptHead
+    newest_reason: str
 
 
 class Walk:
@@ -88,7 +101,7 @@ class Walk:
         self.turns = turns
         self.steps: list[Step] = []
         self.missing_key = ""
-        self.failed_before = False  # whether the missing call is a stored error, tried again
+        self.retried: AttemptHead | None = None  # the rejected or cut reply that it makes again
         self.last_made = 0.0  # when the first call was last answered
         self._lookup = lookup
         self._redo = redo
@@ -104,6 +117,12 @@ class Walk:
         return self._redo is not None and 0 < self.last_made <= self._redo.refresh_until
 
     @property
+    def most_calls_left(self) -> int:
+        """Each call follows a question or a tool's result."""
+        inputs = sum(each["role"] in ("user", "tool") for each in self.conversation.messages)
+        return max(1, inputs - len(self.steps)) if self.missing_key else 0
+
+    @property
     def supervised_tokens(self) -> int:
         return sum(step.attempt.output_tokens for step in self.steps if not step.reason)
 
@@ -115,19 +134,20 @@ class Walk:
         while True:
             self.missing_key = self._key(self._lookup.keys)
             attempts = self._attempts(fresh)
-            self.failed_before = False
             if not attempts:
                 return
-            current = self._lookup.current(attempts)
-            reason = self._lookup.reason(current)
+            current, newest = self._lookup.current(attempts), attempts[-1]
+            reason, newest_reason = self._lookup.reason(current), self._lookup.reason(newest)
             if not self.steps and fresh is None:
-                self.last_made = attempts[-1].created
-            if fresh is None and self._is_due(current, attempts[-1], reason):
-                self.failed_before = reason == "error"
+                self.last_made = newest.created
+            if fresh is None and self._is_due(current, newest, newest_reason):
+                if newest_reason or not self.is_refresh:
+                    self.retried = newest
                 return
             fresh, self.missing_key = None, ""
             first_reason = self._lookup.reason(attempts[0])
-            self.steps.append(Step(self.turns.turn, current, reason, first_reason))
+            step = Step(self.turns.turn, current, reason, first_reason, newest, newest_reason)
+            self.steps.append(step)
             called = current.called.split("\n") if current.called else []
             if reason or not self.turns.advance(called, current.finish_reason == "length"):
                 return
@@ -135,6 +155,8 @@ class Walk:
     def _attempts(self, fresh: AttemptHead | None) -> Sequence[AttemptHead]:
         lookup = self._lookup
         attempts: Sequence[AttemptHead] = lookup.index.attempts(self.missing_key)
+        if lookup.disowned.periods:
+            attempts = [each for each in attempts if not lookup.is_disowned(each)]
         if lookup.stand_ins and self.sample == 0:
             imported = lookup.index.attempts(self._key(lookup.stand_ins))
             attempts = [*(each for each in imported if not lookup.reason(each)), *attempts]

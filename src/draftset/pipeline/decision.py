@@ -23,7 +23,9 @@ class Decision:
 
     @property
     def left_out(self) -> dict[str, str]:
-        failed = {name: failure.splitlines()[0] for name, failure in self.failures.items()}
+        failed = {
+            n: why.splitlines()[0] for n, why in self.failures.items() if n not in self.datasets
+        }
         return failed | dict.fromkeys(self.empty, "nothing is stored for it yet")
 
     @property
@@ -38,23 +40,32 @@ class Decision:
         return digest(counts, licences, sorted(self.left_out), self.layout.validation, self.partial)
 
 
+def with_interruptions(
+    accounts: dict[str, Account], interruptions: dict[str, DraftsetError], commands: Commands
+) -> dict[str, Account]:
+    """A dataset has also failed if anything but a stop ended its generation."""
+    accounts = dict(accounts)
+    for name, error in interruptions.items():
+        if not isinstance(error, Stopped):
+            advice = commands.after_rejects(name) if isinstance(error, Tripped) else ""
+            failure = f"{error}\n{accounts[name].failure or advice}".rstrip()
+            accounts[name] = accounts[name].model_copy(update={"failure": failure})
+    return accounts
+
+
 def decide(
     accounts: dict[str, Account],
     interruptions: dict[str, DraftsetError],
     recipe: Recipe,
-    commands: Commands,
     *,
     partial: bool,
 ) -> Decision:
     """`interruptions` are what ended a dataset's generation. Raises if nothing may be published."""
     stop = next((each for each in interruptions.values() if isinstance(each, Stopped)), None)
-    failures = {
-        name: failure
-        for name, account in accounts.items()
-        if (failure := failure_of(name, account, interruptions.get(name), commands))
-    }
-    passed = {name: account for name, account in accounts.items() if name not in failures}
-    ready = {name: account for name, account in passed.items() if account.rows}
+    failures = {name: account.failure for name, account in accounts.items() if account.failure}
+    # A failed refresh leaves a dataset's older rows as sound as they were.
+    passed = {n: e for n, e in accounts.items() if not e.failure or (e.rows_pass and e.complete)}
+    ready = {name: _without_advice(account) for name, account in passed.items() if account.rows}
     is_early = not ready or not (partial or all(each.complete for each in passed.values()))
     if failures and (recipe.on_fail == "publish_nothing" or is_early):
         raise DraftsetError("\n".join(dict.fromkeys(failures.values())))
@@ -64,21 +75,17 @@ def decide(
     return Decision(ready, failures, [name for name in passed if name not in ready], stop, layout)
 
 
+def _without_advice(account: Account) -> Account:
+    """A manifest travels, and advice names this machine's paths."""
+    return account.model_copy(update={"failure": account.failure.partition("\n")[0]})
+
+
 def require_uninterrupted(
-    accounts: dict[str, Account], interruptions: dict[str, DraftsetError], commands: Commands
+    accounts: dict[str, Account], interruptions: dict[str, DraftsetError]
 ) -> None:
     """For a pilot, which has nothing to publish, and cannot project from half its replies."""
     for name, error in interruptions.items():
         if not isinstance(error, Stopped):
-            raise DraftsetError(failure_of(name, accounts[name], error, commands))
+            raise DraftsetError(accounts[name].failure)
     for error in interruptions.values():
         raise error
-
-
-def failure_of(
-    name: str, account: Account, interruption: DraftsetError | None, commands: Commands
-) -> str:
-    if interruption is None or isinstance(interruption, Stopped):
-        return account.failure
-    advice = commands.after_rejects(name) if isinstance(interruption, Tripped) else ""
-    return f"{interruption}\n{account.failure or advice}".rstrip()  # a failure has its own advice

@@ -25,6 +25,7 @@ class Order(BaseModel, frozen=True):
     refresh: float | str | None = None  # as it was typed
     pilot: int = 0
     partial: bool = False
+    allow_shrink: bool = False
     files: dict[str, str] = {}  # to import, by dataset name
     command: str = "draftset run RECIPE"  # starts this again, for messages
     rerun_form: str = ""  # the deployment that does the same from the UI

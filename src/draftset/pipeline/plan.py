@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from draftset.gates.limits import limits_of, passes
+from draftset.gates.tripwire import Outlook
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.walk import UNFIT, Redo, Walk
 
@@ -35,6 +36,7 @@ class Plan:
     unfit: int = 0
     to_generate: int = 0
     to_refresh: int = 0  # of those to generate
+    most_calls: int = 0  # that those can take
     over_limit: int = 0  # of those reused: with a reply that is longer than `max_tokens` now allows
     stored_tokens: int = 0  # supervised, of what stays
     sizes: Sizes = field(default_factory=Sizes)
@@ -52,6 +54,14 @@ class Plan:
         limits = limits_of(self.ledger.gates).items()
         return [gate for gate, limit in limits if not passes(self.reasons[gate], total, limit)]
 
+    @property
+    def outlook(self) -> Outlook:
+        """Where a budget decides how far the run goes, the plan has only guessed."""
+        ledger = self.ledger
+        everything = ledger.selection.selected * ledger.settings.samples
+        is_guess = ledger.settings.token_budget or ledger.pilot
+        return Outlook(self.reasons, max(self.most_calls, everything if is_guess else 0))
+
     def tokens(self, typical_reply: float | None) -> float | None:
         """To be generated. `typical_reply` stands in where nothing of this dataset is stored."""
         sizes = self.sizes
@@ -63,9 +73,10 @@ class Plan:
     def add(self, walk: Walk) -> None:
         self.stored_tokens += walk.supervised_tokens
         for step in walk.steps:
-            self.reasons[step.reason] += step.reason not in UNFIT
+            self.reasons[step.newest_reason] += step.newest_reason not in UNFIT
         if walk.missing_key:
             self.to_generate += 1
+            self.most_calls += walk.most_calls_left
             self.to_refresh += walk.is_refresh
         elif walk.steps[0].reason in UNFIT:
             self.unfit += 1

@@ -11,6 +11,7 @@ from draftset.model import Model
 from draftset.pipeline.plan import Plan, plan_of
 from draftset.pipeline.plan_text import describe, describe_skips
 from draftset.pipeline.run import Run
+from draftset.pipeline.shrink import Shrinkage
 from draftset.prompts import prepare as preparing
 from draftset.prompts import selection as selecting
 from draftset.prompts.prepare import Prepared
@@ -30,9 +31,18 @@ async def select(prepared: dict[str, Prepared], run: Run) -> dict[str, Ledger]:
     selections = await asyncio.to_thread(
         selecting.select, run.recipe, prepared, run.model.control_tokens, run.store.output
     )
+    run.results.shrinkage = await asyncio.to_thread(_check_sources, prepared, selections, run)
     run.state.phase = Phase.IMPORTING if run.order.files else Phase.PLANNING
     run.results.ledgers = {name: _ledger(each, run) for name, each in selections.items()}
     return run.results.ledgers
+
+
+def _check_sources(
+    prepared: dict[str, Prepared], selections: dict[str, Selection], run: Run
+) -> Shrinkage:
+    shrinkage = Shrinkage(run.recipe, run.order, run.store, run.clock.now())
+    shrinkage.check_sources({name: each.survey for name, each in prepared.items()}, selections)
+    return shrinkage
 
 
 def _ledger(selection: Selection, run: Run) -> Ledger:
@@ -57,7 +67,9 @@ def to_rerun(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
 
 
 def to_plan(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
-    return to_rerun(ledgers, run) or ledgers
+    """A dataset that has failed its shrink gate gets no GPU time."""
+    wanted, failed = to_rerun(ledgers, run) or ledgers, run.results.shrinkage.failures
+    return {name: ledger for name, ledger in wanted.items() if name not in failed}
 
 
 def plan(ledger: Ledger, run: Run) -> Plan:

@@ -10,7 +10,7 @@ from draftset.exports.export import export as export_release
 from draftset.gates.account import Account
 from draftset.generation.progress import Phase
 from draftset.ledger.ledger import Ledger
-from draftset.pipeline.decision import decide
+from draftset.pipeline.decision import decide, with_interruptions
 from draftset.pipeline.release_files import write_release
 from draftset.pipeline.results import Published
 from draftset.pipeline.run import Run
@@ -71,11 +71,10 @@ class Publisher:
 
     async def decide(self, accounts: dict[str, Account]) -> dict[str, Ledger]:
         """The datasets to tokenize: none if their release stands already."""
-        run = self._run
-        run.state.accounts = accounts
-        self._decision = decide(
-            accounts, run.results.interruptions, run.recipe, run.commands, partial=run.order.partial
-        )
+        run, interruptions = self._run, self._run.results.interruptions
+        accounts = run.results.shrinkage.check_rows(accounts)
+        run.state.accounts = accounts = with_interruptions(accounts, interruptions, run.commands)
+        self._decision = decide(accounts, interruptions, run.recipe, partial=run.order.partial)
         run.state.phase = Phase.PUBLISHING
         self._found = await asyncio.to_thread(self._releases.find, self._decision.content)
         return {} if self._found else {n: self.ledgers[n] for n in self._decision.datasets}
@@ -105,6 +104,8 @@ class Publisher:
             run.lease.check()
         dropped = [name for name in releases.latest_datasets() if name not in decision.datasets]
         releases.make_latest(release)
+        shrinkage = run.results.shrinkage
+        spared = shrinkage.record(release.manifest.release, decision.datasets, releases.older())
         # A one-off run of a single dataset must not push out the last release that had them all.
-        pruned = releases.prune(None if dropped else run.recipe.output.keep_releases)
+        pruned = releases.prune(None if dropped else run.recipe.output.keep_releases, spared)
         return Published(release.folder.url, self._found is None, decision, dropped, pruned)

@@ -7,6 +7,7 @@ from draftset.errors import DraftsetError
 from draftset.ledger.ledger import Ledger
 from draftset.pipeline.decision import Decision
 from draftset.pipeline.plan import Plan
+from draftset.pipeline.shrink import Shrinkage
 from draftset.pipeline.speed import Speed
 from draftset.servers.checkup import Checkup
 
@@ -22,6 +23,7 @@ class Published(NamedTuple):
 @dataclass
 class Results:
     ledgers: dict[str, Ledger] = field(default_factory=dict)
+    shrinkage: Shrinkage = field(init=False, repr=False)  # there once the ledgers are
     plans: dict[str, Plan] = field(default_factory=dict)
     checkups: list[Checkup] = field(default_factory=list)
     interruptions: dict[str, DraftsetError] = field(default_factory=dict)  # of generating

@@ -8,6 +8,8 @@ from functools import cached_property
 from draftset.access import Secrets, api_key_of, output_of
 from draftset.clock import REAL_TIME, Clock
 from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
+from draftset.gates.last_rules import remember_rules
+from draftset.gates.verdict import Rules
 from draftset.generation.brake import Brake
 from draftset.generation.progress import Phase
 from draftset.model import Model
@@ -72,6 +74,8 @@ class Run:
                 elif self.order.action == "publish":
                     self.store.require()
                     await asyncio.to_thread(self.store.journal.copy_to_segments)
+                if self.order.action != "check":
+                    remember_rules(self.store, Rules.of(self.model.tokenizer))
                 self.state.phase = Phase.READING
                 await flow(self, tasks)
                 if self.order.action == "generate":
@@ -93,6 +97,7 @@ class Run:
         is_resumed = bool(last and state.id and last.id == state.id)
         # The process that was suspended may still be waiting for its last replies.
         await self.brake.guard(self.lease.take(held, float("inf") if is_resumed else 0))
+        state.open_rounds = last.open_rounds if last else {}
         if last and is_resumed:
             state.refresh_until = last.refresh_until
         held.enter_context(sharing_state(state, store, self.lease, self.clock))

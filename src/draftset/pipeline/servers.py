@@ -10,10 +10,12 @@ from draftset.errors import DraftsetError, StopCause, Stopped
 from draftset.generation.brake import Brake
 from draftset.generation.ceiling import Ceiling
 from draftset.generation.dispatcher import Dispatcher
-from draftset.generation.feed import Tripped
+from draftset.generation.feed import Round, Tripped
 from draftset.generation.progress import Phase
 from draftset.generation.remote import RemoteServer
 from draftset.generation.server import Server
+from draftset.pipeline.identities import known_identities, remember_identities
+from draftset.pipeline.news import News
 from draftset.pipeline.plan import Plan
 from draftset.pipeline.plan_text import remember_settings
 from draftset.pipeline.run import Run
@@ -41,6 +43,7 @@ class Servers:
         self._members: dict[str, Server] = {}
         self._dispatcher: Dispatcher | None = None
         self._note: LastServers | None = None
+        self._news = News(run)
         self._is_down = False
 
     async def __aenter__(self) -> Self:
@@ -49,6 +52,7 @@ class Servers:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         self._watcher.cancel()
+        self._news.tell_notices()
         try:
             await self._hang_up()
         finally:
@@ -85,14 +89,19 @@ class Servers:
         run, name = self._run, plan.ledger.name
         assert self._dispatcher, "the probes come first"
         run.results.interruptions.pop(name, None)  # of a try that Prefect is repeating
+        interrupted = run.state.open_rounds.get(name)
+        began = interrupted if interrupted and not plan.to_refresh else run.state.started
+        run.state.open_rounds = run.state.open_rounds | {name: began}
         try:
-            await self._brake.guard(self._dispatcher.generate(plan.ledger, plan.redo))
+            round = Round(began, interrupted, plan.outlook)
+            await self._brake.guard(self._dispatcher.generate(plan.ledger, plan.redo, round))
         except DraftsetError as error:
             run.results.interruptions[name] = error
-            if isinstance(error, Tripped):  # at once: the other datasets may go on for days
-                advice = run.commands.after_rejects(name)
-                run.alert(f"the tripwire stopped {name}", f"{error}\n{advice}")
+            if isinstance(error, Tripped):
+                self._news.add_trip(name, error)
             raise
+        if not (run.order.pilot and interrupted):
+            run.state.open_rounds = {n: at for n, at in run.state.open_rounds.items() if n != name}
 
     async def count_slots(self) -> None:
         """For a projection. A pilot is too small to fill a server, and vLLM does not tell them."""
@@ -108,6 +117,8 @@ class Servers:
         if self._note:
             self._note.slots = [each.capacity.known_slots for each in self._members.values()]
             await asyncio.to_thread(self._run.store.write_note, "servers", self._note)
+            joined = self._run.store, self._run.recipe.model, self._expected.identities
+            await asyncio.to_thread(remember_identities, *joined)
 
     async def _start(self) -> None:
         await asyncio.to_thread(self._launch.start)
@@ -140,6 +151,7 @@ class Servers:
         run, store = self._run, self._run.store
         ledgers = [plan.ledger for plan in run.results.plans.values()]
         remember_settings(store, ledgers, run.recipe, run.model)
+        remember_identities(store, run.recipe.model, self._expected.identities)
         facts = [
             {"engine": each.engine, "probes": {probe.name: probe.outcome for probe in each.probes}}
             | each.info.model_dump(exclude={"workers"})
@@ -165,6 +177,7 @@ class Servers:
         self._dispatcher = dispatcher = Dispatcher(
             run.store, run.model.family, ceiling, patience, run.state, self._brake, run.clock
         )
+        run.results.notices = dispatcher.oversight.notices
         for server in self._members.values():
             dispatcher.add(server)
         self._in_use.enter_context(dispatcher.running())
@@ -174,6 +187,8 @@ class Servers:
         while True:
             await asyncio.sleep(self._run.clock.tick)
             self._mind_the_deadline()
+            self._news.tell_notices()
+            self._news.tell_trips()
             if self._run.lease.is_lost:
                 self._brake.pull(Stopped(StopCause.LOST_LEASE))
             if self._dispatcher and not self._launch.is_embedded:
@@ -199,6 +214,9 @@ class Servers:
 
 async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> list[Checkup]:
     """Raises unless every server passes, or is away and is allowed to be."""
+    expected.identities.extend(
+        await asyncio.to_thread(known_identities, run.store, run.recipe.model)
+    )
     run.results.checkups = checkups = await asyncio.gather(*(e.probe(expected) for e in endpoints))
     for checkup in checkups:
         outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)

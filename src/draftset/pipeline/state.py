@@ -31,6 +31,7 @@ class RunState(Activity):
     started: float
     updated: float
     refresh_until: dict[str, float] = {}
+    open_rounds: dict[str, float] = {}  # by dataset: those that a run began and did not finish
     accounts: dict[str, Account] = {}
     exit_status: int | None = None  # None until it ends, and for good if it is killed
     message: str = ""

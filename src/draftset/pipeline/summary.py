@@ -7,6 +7,7 @@ from typing import NamedTuple
 from draftset.commands import Commands
 from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
 from draftset.gates.account import Account, Outcome
+from draftset.gates.remarks import doubts
 from draftset.generation.progress import Progress
 from draftset.pipeline.order import Order
 from draftset.pipeline.plan_text import describe_over_limit
@@ -38,6 +39,7 @@ class Summary:
     details: list[str] = field(default_factory=list)
     next_steps: list[str] = field(default_factory=list)
     datasets: dict[str, DatasetSummary] = field(default_factory=dict)
+    has_shrunk: bool = False  # the release is much smaller than the one before it
 
     @property
     def has_failed(self) -> bool:
@@ -48,8 +50,9 @@ class Summary:
         """What to notify of, if anything. A stop that was asked for, or planned, is no news."""
         if self.has_failed:
             return "the run failed"
-        is_news = isinstance(self.failure, Stopped) and self.failure.cause.needs_attention
-        return "the run stopped early" if is_news else ""
+        if isinstance(self.failure, Stopped) and self.failure.cause.needs_attention:
+            return "the run stopped early"
+        return "the release shrank" if self.has_shrunk else ""
 
     @property
     def headline(self) -> str:
@@ -94,6 +97,8 @@ def summarise(
         summary.outcome = "Nothing was published."
     if not order.pilot and (work := _describe_work(list(summary.datasets.values()))):
         summary.details.append(work)
+    warnings = [*results.notices, *doubts(state.accounts)]
+    summary.details += [f"  {line}" for each in warnings for line in each.splitlines()]
     if isinstance(failure, Stopped) and failure.cause is not StopCause.OUTPUT_IN_USE:
         _describe_stop(summary, failure.cause, state, commands)
     if results.failure_report:
@@ -141,7 +146,9 @@ def _describe_release(
     kind = "a partial release" if decision.partial else "a release"
     opening = f"Published {kind}" if published.is_new else "Nothing new. The latest release stands"
     summary.outcome = f"{opening}: {counted(rows, 'row')}, {counted(tokens, 'supervised token')}."
-    lines = [published.url]
+    summary.has_shrunk = results.shrinkage.is_news
+    summary.outcome += " It shrank." * summary.has_shrunk
+    lines = [published.url, *results.shrinkage.describe()]
     if decision.left_out:
         lines.append(f"Left out: {', '.join(decision.left_out)}.")
     if cut := sum(account.replies.truncated for account in accounts):

@@ -18,6 +18,7 @@ from draftset.prompts.skips import MAX_ROW_SIZE
 Rows: TypeAlias = Iterator[tuple[int, Any]]
 
 FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv")
+_TAIL_BYTES = 4096
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -62,6 +63,16 @@ class SourceFile:
     def text(self) -> IO[str]:
         """Bytes that are not UTF-8 become lone surrogates, so that they cost only their row."""
         return io.TextIOWrapper(self.binary(), encoding="utf-8-sig", errors="surrogateescape")
+
+    def tail(self) -> bytes:
+        """Its last bytes, decompressed."""
+        with self.binary() as data:
+            if isinstance(data, io.BufferedReader):
+                data.seek(max(0, self.path.stat().st_size - _TAIL_BYTES))
+            tail = b""
+            while chunk := data.read(1 << 20):
+                tail = (tail + chunk)[-_TAIL_BYTES:]
+        return tail
 
 
 def bounded_lines(text: IO[str]) -> Iterator[str | None]:

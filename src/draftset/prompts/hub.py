@@ -36,6 +36,9 @@ class HubDataset:
         for name in names:
             yield SourceFile(f"{self._settings.source}/{name}", self._download(name))
 
+    def unlisted(self) -> dict[str, str]:
+        return {}
+
     def provenance(self) -> dict[str, str]:
         return self._provenance
 

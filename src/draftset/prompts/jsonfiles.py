@@ -25,13 +25,14 @@ _DECODER = json.JSONDecoder()
 
 def json_rows(file: SourceFile) -> Rows:
     with file.text() as text:
+        yield from _Document(text).rows() if rows_span_lines(file) else _line_rows(text)
+
+
+def rows_span_lines(file: SourceFile) -> bool:
+    with file.text() as text:
         head = text.read(_CHUNK)
     may_be_array = format_of(file.name) == ".json" or _ARRAY_OF_OBJECTS.match(head)
-    with file.text() as text:
-        if (may_be_array and _ARRAY.match(head)) or _SPREAD_OBJECT.match(head):
-            yield from _Document(text).rows()
-        else:
-            yield from _line_rows(text)
+    return bool((may_be_array and _ARRAY.match(head)) or _SPREAD_OBJECT.match(head))
 
 
 def _line_rows(text: IO[str]) -> Rows:

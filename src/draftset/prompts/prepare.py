@@ -18,13 +18,14 @@ from draftset.prompts.screening import Screen
 from draftset.prompts.shelf import Shelf
 from draftset.prompts.skips import printable
 from draftset.prompts.sources import locate
+from draftset.prompts.survey import FileFacts, Survey
 from draftset.recipe.dataset import SourceSettings
 from draftset.recipe.recipe import Recipe
 from draftset.records import Conversation
 from draftset.storage import Folder
 
 # Raise it when a row would be read or stored differently: every source is then read again.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 
 class Prepared(BaseModel, frozen=True):
@@ -40,6 +41,7 @@ class Prepared(BaseModel, frozen=True):
     rows: str
     index: str
     skips: str
+    survey: Survey
 
     @property
     def files(self) -> list[str]:
@@ -93,7 +95,7 @@ class _Preparation:
         self._depth = 1 << (limit + spare + 1000).bit_length() if limit else None
         self.key = digest(
             RULES_VERSION,
-            [_reading_settings(self.settings), self._source.stamp()],
+            [_reading_settings(self.settings), self._source.stamp(), self._source.unlisted()],
             [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
             [self.settings.history, str(self._seed), self._depth, self._control_tokens],
         )
@@ -118,9 +120,10 @@ class _Preparation:
         return prepared
 
     def _prepare_in(self, scratch: Path) -> Prepared:
+        facts: dict[str, FileFacts] = {}
         with (scratch / "spool").open("w+b") as spool:
             ordering = Ordering(spool, self._seed, self._depth)
-            counts = self._read_into(ordering, scratch / "skips")
+            counts = self._read_into(ordering, scratch / "skips", facts)
             held = _write_rows(ordering, scratch / "rows", scratch / "index")
         distinct = ordering.distinct()
         skipped = {**counts.skipped, "duplicate": counts.read - counts.skipped.total() - distinct}
@@ -136,14 +139,23 @@ class _Preparation:
             rows=self._shelf.put_file(scratch / "rows", "rows"),
             index=self._shelf.put_file(scratch / "index", "index"),
             skips=self._shelf.put_file(scratch / "skips", "skips") if counts.skipped else "",
+            survey=Survey(
+                conversations=distinct,
+                garbled=Survey.count_garbled(skipped),
+                source=source["source"],
+                files=facts,
+                unlisted=self._source.unlisted(),
+            ),
         )
 
-    def _read_into(self, ordering: Ordering, skips_path: Path) -> RowCounts:
+    def _read_into(
+        self, ordering: Ordering, skips_path: Path, facts: dict[str, FileFacts]
+    ) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
         screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
         counts = RowCounts(self.settings.source)
         with skips_path.open("w", encoding="utf-8") as skips:
-            for place, _, outcome in read_located(self._source, self.settings):
+            for place, _, outcome in read_located(self._source, self.settings, facts):
                 if isinstance(outcome, Conversation):
                     outcome = screen(outcome)
                 counts.count(place, outcome)

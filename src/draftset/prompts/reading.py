@@ -4,6 +4,7 @@ import lzma
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,6 +28,7 @@ from draftset.prompts.shapes import Shapes
 from draftset.prompts.shown import conversation_digest
 from draftset.prompts.skips import Skip, printable, quoted
 from draftset.prompts.sources import Source, locate
+from draftset.prompts.survey import FileFacts
 from draftset.prompts.tables import table_rows
 from draftset.recipe.dataset import DatasetSettings, SourceSettings
 from draftset.records import Conversation
@@ -50,20 +52,29 @@ def read(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) 
     return read_located(locate(settings, s3_options), settings)
 
 
-def read_located(source: Source, settings: SourceSettings) -> Iterator[Entry]:
+def read_located(
+    source: Source, settings: SourceSettings, facts: dict[str, FileFacts] | None = None
+) -> Iterator[Entry]:
+    """`facts` gains an entry for each file that is read to its end."""
     shapes = Shapes(settings)
     recorded = isinstance(settings, DatasetSettings) and settings.history == "recorded"
     for file in source.files():
         name = printable(file.name)
+        rows, first, value = 0, "", None
         for line, value in _rows(file, shapes, settings.header):
             row: dict[str, Any] = {}
             outcome: Conversation | Skip
             try:
                 row = _as_row(value)
                 outcome = _conversation(row, shapes, recorded)
+                first = first or outcome.digest
             except Skip as skip:
                 outcome = skip.with_traceback(None)
+            rows += 1
             yield Entry(f"{name}:{line}", row, outcome)
+        if facts is not None:
+            with _naming_faults(name):
+                facts[name] = FileFacts.of(file, rows, first, isinstance(value, Skip))
     if absent := shapes.absent_columns():
         raise ColumnsUnclear(
             f"No row of {settings.source} has the column {absent}. Check `columns`."
@@ -113,11 +124,17 @@ def _rows(file: SourceFile, shapes: Shapes, header: bool) -> Rows:
             f"Cannot tell the format of {name}.\n"
             f"  Save it as one of {', '.join(FORMATS)}; .gz, .bz2, .xz or .zst may follow."
         )
-    try:
+    with _naming_faults(name):
         if kind in (".csv", ".tsv"):
             yield from table_rows(file, shapes.recognises if header else None)
         else:
             yield from {".parquet": parquet_rows, ".arrow": arrow_rows}.get(kind, json_rows)(file)
+
+
+@contextmanager
+def _naming_faults(name: str) -> Iterator[None]:
+    try:
+        yield
     except Unreadable as fault:
         refusal = ColumnsUnclear if isinstance(fault, NoPromptColumn) else InputError
         raise refusal(f"Cannot read {name}:{fault.line}: {fault.problem}") from None

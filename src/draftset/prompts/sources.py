@@ -13,10 +13,13 @@ import fsspec
 from draftset.errors import InputError
 from draftset.prompts import hub
 from draftset.prompts.files import FORMATS, SourceFile, format_of
+from draftset.prompts.skips import printable
+from draftset.prompts.survey import describe_unlisted
 from draftset.recipe.dataset import SourceSettings
 from draftset.recipe.paths import is_hub_id, looks_like_hub_id
 from draftset.storage import storage_errors
 
+_HIDDEN = (".", "__MACOSX")
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
@@ -26,6 +29,9 @@ class Source(Protocol):
 
     def files(self) -> Iterator[SourceFile]:
         """Each is on this machine until the next is asked for."""
+
+    def unlisted(self) -> dict[str, str]:
+        """Folders that may hold more of its files and cannot be looked into, and why."""
 
     def provenance(self) -> dict[str, str]:
         """Once the files are read: the config, split, revision and licence, where known."""
@@ -57,7 +63,7 @@ def _refuse_repository_keys(settings: SourceSettings) -> None:
 
 
 def _is_data(relative: PurePath) -> bool:
-    hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
+    hidden = any(part.startswith(_HIDDEN) for part in relative.parts)
     return not hidden and format_of(relative.name) in FORMATS and relative.name not in _METADATA
 
 
@@ -72,9 +78,14 @@ class _LocalFiles:
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
         self._provenance: dict[str, str] = {}
+        self._unlisted: dict[str, str] = {}
         self._path = Path(os.path.expanduser(settings.source))  # noqa: PTH111 (never raises)
         with self._errors():
             self._found = sorted(self._find())
+        if not self._found and self._unlisted:
+            found = f"Found no prompt file at {settings.source}"
+            fix = "Check the permissions, and that the disk is mounted."
+            raise InputError("\n  ".join([found, *describe_unlisted(self.unlisted())[:3], fix]))
         if not self._found:
             raise _nothing_at(settings.source)
         if not self._path.is_dir():
@@ -93,6 +104,9 @@ class _LocalFiles:
             paths = [self._path / name for name in names]
         return (SourceFile(str(path), path) for path in paths)
 
+    def unlisted(self) -> dict[str, str]:
+        return dict(sorted(self._unlisted.items()))
+
     def provenance(self) -> dict[str, str]:
         return self._provenance
 
@@ -100,12 +114,36 @@ class _LocalFiles:
         if self._path.is_file():
             return [self._path]
         if self._path.is_dir():
-            inside = [Path(top, name) for top, _, names in os.walk(self._path) for name in names]
+            inside = []
+            for top, folders, names in os.walk(self._path, onerror=self._note_unlisted):
+                folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
+                inside += [Path(top, name) for name in names]
             paths = [path for path in inside if _is_data(path.relative_to(self._path))]
         else:
             matches = glob.glob(str(self._path), recursive=True)  # noqa: PTH207
             paths = [path for path in map(Path, matches) if _is_data(PurePath(path.name))]
+            self._try_the_globs_folders()
         return [path for path in paths if not path.is_dir()]
+
+    def _try_the_globs_folders(self) -> None:
+        """`glob` passes in silence over a folder that it cannot list, and over a broken link."""
+        for pattern in map(str, (self._path, *self._path.parents)):
+            if pattern != str(self._path) or self._path.name == "**":
+                for folder in glob.iglob(pattern, recursive=True):  # noqa: PTH207
+                    try:
+                        os.scandir(folder).close()
+                    except OSError as error:
+                        self._note_unlisted(error)
+            if not glob.has_magic(pattern):
+                return
+
+    def _note_unlisted(self, error: OSError) -> None:
+        folder = Path(error.filename)
+        if isinstance(error, FileNotFoundError):
+            if folder.is_symlink():
+                self._unlisted[printable(str(folder))] = "it is a broken link"
+        elif not isinstance(error, NotADirectoryError):
+            self._unlisted[printable(str(folder))] = str(error.strerror).lower()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -136,6 +174,9 @@ class _S3Files:
                 with self._errors():
                     self._fs.get_file(key, f"{scratch}/source")
                 yield SourceFile(f"s3://{key}", Path(scratch, "source"))
+
+    def unlisted(self) -> dict[str, str]:
+        return {}
 
     def provenance(self) -> dict[str, str]:
         return {}

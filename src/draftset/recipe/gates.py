@@ -40,6 +40,9 @@ class GateSettings(Settings):
     ] = None
     """Replies cut by `max_tokens`: `keep` them (the default), `drop` them, or give a share to
     drop them and fail above it."""
+    shrink: Share | None = None
+    """Not about replies: the share of its source's conversations, or of its rows, that a dataset
+    may lose from one release to a later one. If it is not set, a large drop only warns."""
 
     @field_validator("*", mode="before")
     @classmethod

@@ -19,7 +19,8 @@ class OutputSettings(Settings):
     """The share of conversations set aside for validation."""
     keep_releases: int | None = Field(default=None, ge=1)
     """Remove older releases beyond this many, each with its whole `exports/<release>` folder. The
-    latest always stays, and so does the store."""
+    latest always stays, and so does the store. The last one before a large drop stays for 30
+    days."""
     exports: list[ExportSettings] = []
     """Exports to make of each release."""
 

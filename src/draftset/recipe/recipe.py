@@ -60,7 +60,8 @@ class Recipe(Settings):
     schedule: ScheduleSettings = ScheduleSettings()
     """When runs start and stop."""
     notify: str = Field(default="", pattern=r"^([a-z0-9-]+/[a-z0-9-]+)?$")
-    """A Prefect notification block to call on a failure, such as `slack-webhook/gpu-alerts`."""
+    """A Prefect notification block to call on a failure or a large drop, such as
+    `slack-webhook/gpu-alerts`."""
     dask: str = ""
     """A Dask scheduler, such as `tcp://dask.example:8786`, to prepare, gate and tokenize on."""
 

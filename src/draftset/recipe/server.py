@@ -10,7 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from draftset.settings import Seconds, Settings, as_list
 
-ProbeName: TypeAlias = Literal["health", "model", "reasoning", "tools", "prompt"]
+ProbeName: TypeAlias = Literal[
+    "health", "model", "reasoning", "tools", "prompt", "sampling", "weights"
+]
 
 
 def base_url(url: str) -> str:

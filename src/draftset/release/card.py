@@ -4,6 +4,7 @@ import re
 
 import yaml
 
+from draftset.gates.remarks import doubts
 from draftset.release.manifest import Manifest
 from draftset.wording import counted
 
@@ -26,7 +27,7 @@ every sampled token, the stop token included, and is not shifted. A row with `fi
 
 {rows}. The split goes by a hash of the first user message.
 The prompts keep their sources' licences, and the replies are subject to the model's.
-{left_out}
+{left_out}{doubts}
 `manifest.json` accounts for every conversation that was read. `report.html` draws it.
 """
 
@@ -48,6 +49,7 @@ def card(manifest: Manifest) -> str:
         table=_table(manifest),
         rows=" and ".join(counted(n, f"{split} row") for split, n in manifest.rows.items()),
         left_out=f"\nLeft out: {left_out}. The manifest says why.\n" if left_out else "",
+        doubts="".join(f"\n{markdown_text(line)}\n" for line in doubts(manifest.datasets)),
     )
     return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{body}"
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Container
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -49,11 +50,16 @@ class Releases:
         if self._output.read("latest.json") != pointer:
             self._output.write("latest.json", pointer)
 
-    def prune(self, keep: int | None) -> list[str]:
+    def older(self) -> list[str]:
+        """All but the latest, oldest first."""
+        latest = latest_id(self._output)
+        return [name for name in self._published() if name != latest]
+
+    def prune(self, keep: int | None, spared: Container[str] = ()) -> list[str]:
         """Also clears away what a killed run left half written."""
-        published, latest = self._published(), latest_id(self._output)
-        older = [name for name in published if name != latest]
-        pruned = older[: max(0, len(older) - (keep - 1))] if keep else []
+        published, older = self._published(), self.older()
+        surplus = older[: max(0, len(older) - (keep - 1))] if keep else []
+        pruned = [name for name in surplus if name not in spared]
         for name in (set(self._names()) - set(published)) | set(pruned):
             (self.folder / name).remove("manifest.json")  # first, so no reader takes it for whole
             self.folder.remove(name)

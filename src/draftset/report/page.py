@@ -12,6 +12,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from draftset.gates.account import Account
+from draftset.gates.remarks import doubts, remarks
 from draftset.report import charts, tables
 from draftset.report.sample import SampleRow
 from draftset.wording import counted
@@ -33,6 +34,9 @@ def render(
         title=title,
         facts=facts,
         problems=problems,
+        doubts=doubts(accounts),
+        remarks=[line for name, account in accounts.items() for line in remarks(name, account)],
+        rejected={name: account.replies.newest_rejects for name, account in accounts.items()},
         accounts=accounts,
         samples=samples,
         colours=dict(zip(accounts, cycle(charts.COLOURS))),

@@ -11,6 +11,7 @@ from draftset.model import Model
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings
+from draftset.servers.identity import Identity
 from draftset.servers.info import ServerInfo
 
 _TITLES = {
@@ -20,6 +21,8 @@ _TITLES = {
     "tools": "Tool-call",
     "token_ids": "Token id",
     "prompt": "Prompt",
+    "sampling": "Sampling",
+    "weights": "Weights",
 }
 
 
@@ -32,20 +35,25 @@ class Expected:
     tokenizer: ChatTokenizer | None = None
     settings: ServerSettings = field(default_factory=ServerSettings)
     block: str = ""  # the server block that gives the key, or would
+    samples: bool = True  # whether any dataset is at a temperature above 0
+    identities: list[Identity] = field(default_factory=list)  # it grows as servers pass
 
     @classmethod
     def of(cls, recipe: Recipe, model: Model, datasets: list[str], needs_tools: bool) -> "Expected":
         samplings = [model.samplings[name] for name in datasets]
+        samplings = samplings or [model.sampling(recipe.sampling)]
         return cls(
             family=model.family,
-            sampling=max(
-                samplings or [model.sampling(recipe.sampling)], key=lambda each: each.thinking
-            ),
+            sampling=max(samplings, key=lambda each: each.thinking),
             needs_tools=needs_tools,
             model_names=list(filter(None, [recipe.model.id, recipe.server.model_path])),
             tokenizer=model.tokenizer,
             settings=recipe.server,
             block=recipe.server.block,
+            samples=any(
+                each.values.get("temperature") != 0 and each.values.get("top_k") != 1
+                for each in samplings
+            ),
         )
 
 
@@ -68,6 +76,7 @@ class Checkup(BaseModel, frozen=True):
     model: str = ""  # the name to ask for
     engine: Literal["chat", "native"] | None = None
     tool_style: int = 0  # in servers.native.TOOL_STYLES
+    identity: Identity = Identity()
 
     @property
     def is_healthy(self) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import socket
 import uuid
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -9,12 +10,18 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
-from draftset.servers.engine import Busy, Disconnected, Fault, Invalid
+from draftset.servers.engine import Busy, Disconnected, Fault, Invalid, ProxyTimedOut
 
 T = TypeVar("T")
 
 _KEEP_ALIVE = 4  # SGLang closes an idle connection at 5 s
+_IDLE_SECONDS = 60  # some load balancers drop a flow that has been silent for four minutes
 _ERROR_CHARS = 300
+_FAULTS: dict[int, type[Fault]] = {
+    **dict.fromkeys((400, 413, 422), Invalid),
+    **dict.fromkeys((429, 503), Busy),
+    **dict.fromkeys((408, 504, 524), ProxyTimedOut),
+}
 
 
 class Connection:
@@ -23,7 +30,9 @@ class Connection:
         self.api_key = api_key
         self._aborts: set[asyncio.Task[None]] = set()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_socket_that_stays_alive
+            ),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
             headers={"Content-Type": "application/json"}
             | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
@@ -77,8 +86,8 @@ class Connection:
             abort.add_done_callback(self._aborts.discard)
             raise
         if status != 200:
-            fault = {400: Invalid, 413: Invalid, 422: Invalid, 429: Busy, 503: Busy}.get(status)
-            raise (fault or Fault)(f"HTTP {status}: {self.redact(data.decode(errors='replace'))}")
+            fault = _FAULTS.get(status, Fault)
+            raise fault(f"HTTP {status}: {self.redact(data.decode(errors='replace'))}")
         try:
             return msgspec.json.decode(data, type=shape)
         except msgspec.DecodeError as error:
@@ -98,3 +107,12 @@ class Connection:
                 return response.status, await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise Disconnected(self.redact(str(error) or type(error).__name__)) from None
+
+
+def _socket_that_stays_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Nothing is sent for as long as a reply takes."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):  # macOS names it otherwise
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _IDLE_SECONDS)
+    return made

@@ -12,6 +12,7 @@ from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Engine
 from draftset.servers.health import trouble, wait_until_healthy
+from draftset.servers.identity import Identity, read_identity
 from draftset.servers.info import Load, ServerInfo, read_load
 from draftset.servers.native import TOOL_STYLES, NativeEngine
 from draftset.servers.probes import check_server
@@ -37,6 +38,9 @@ class Endpoint:
 
     async def probe(self, expected: Expected) -> Checkup:
         return await check_server(self.url, self._api_key, expected)
+
+    async def identity(self, checkup: Checkup, tokenizer: ChatTokenizer) -> Identity:
+        return await read_identity(self._connection, checkup.model, tokenizer)
 
     async def load(self, info: ServerInfo) -> Load | None:
         return await read_load(self._connection, info, self._clock.load_answer)

@@ -22,13 +22,41 @@ class Engine(Protocol):
 class Fault(Exception):
     """This try gave no reply. The server or the request may be to blame."""
 
+    cause = "server_error"  # as the manifest counts it
+
 
 class Busy(Fault):
     """The server's queue is full."""
 
+    cause = "busy"
+
 
 class Disconnected(Fault):
     """The connection was refused, reset or closed early."""
+
+    cause = "disconnected"
+
+
+class TimedOut(Fault):
+    cause = "request_timeout"
+
+
+class ProxyTimedOut(Fault):
+    cause = "proxy_timeout"
+
+
+class Aborted(Fault):
+    cause = "aborted"
+
+
+class NotANumber(Fault):
+    cause = "nan"
+
+
+class Withdrawn(Fault):
+    """We took the request back, because its server's replies cannot be trusted."""
+
+    cause = "withdrawn"
 
 
 class Invalid(Fault):
@@ -56,10 +84,10 @@ def finish_reason(
 ) -> FinishReason:
     """SGLang reports an abort as HTTP 200, and a NaN as an ordinary stop."""
     if matched == "NaN happened":
-        raise Fault("the model produced a NaN")
+        raise NotANumber("the model produced a NaN")
     if reported == "stop":
         return "stop"
     # vLLM says `tool_calls` of a cut call too, and 0.5.9 `length` of a stop token at the limit.
     if reported in ("length", "tool_calls"):
         return "stop" if len(output_ids) and output_ids[-1] in stop_ids else "length"
-    raise Fault(f"the server ended the reply with finish reason {reported!r}")
+    raise Aborted(f"the server ended the reply with finish reason {reported!r}")

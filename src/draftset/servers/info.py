@@ -25,6 +25,7 @@ class ServerInfo(BaseModel, frozen=True):
     reasoning_parser: str | None = None
     tool_call_parser: str | None = None
     speculative_algorithm: str = ""
+    lossy_flags: str = ""  # that make it accept more of a draft than the model would
     workers: list[str] = []  # behind a router
 
 
@@ -41,8 +42,10 @@ async def read_info(connection: Connection) -> ServerInfo:
         return info
     slots = sum(worker.slots for worker in workers.values())
     smallest = min(workers.values(), key=lambda worker: worker.context)
+    lossy_flags = max(worker.lossy_flags for worker in workers.values())
     return smallest.model_copy(
         update={"models": info.models or smallest.models, "slots": slots, "workers": list(workers)}
+        | {"lossy_flags": lossy_flags}
     )
 
 
@@ -78,8 +81,16 @@ async def _own_info(connection: Connection) -> ServerInfo:
         context=context and context - _reserved_for_draft(said),
         slots=sum(state.get("effective_max_running_requests_per_dp") or 0 for state in states),
         speculative_algorithm=str(said.get("speculative_algorithm") or ""),
+        lossy_flags=_lossy_flags(said),
         **parsers,
     )
+
+
+def _lossy_flags(said: dict[str, Any]) -> str:
+    names = (f"speculative_accept_threshold_{kind}" for kind in ("single", "acc"))
+    low = [name for name in names if said.get(name) is not None and said[name] < 1]
+    flags = (f"--{name.replace('_', '-')} {said[name]}" for name in low)
+    return " ".join(flags) if said.get("speculative_algorithm") else ""
 
 
 def _reserved_for_draft(said: dict[str, Any]) -> int:

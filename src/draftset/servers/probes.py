@@ -2,15 +2,18 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from draftset.servers.checkup import Checkup, Expected, Probe
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Fault
 from draftset.servers.health import trouble
+from draftset.servers.identity import Identity, read_identity
 from draftset.servers.info import ServerInfo, read_info
+from draftset.servers.model_probes import probe_sampling, probe_weights
 from draftset.servers.parser_probes import probe_reasoning, probe_tools
-from draftset.servers.probe_client import ProbeClient, Refused
+from draftset.servers.probe_client import TRIES, ProbeClient, Refused
 from draftset.servers.token_probes import one_token_call, probe_prompt, probe_token_ids
 
 _PRECISION = r"(int|[a-z]*fp|bf)\d+|w\d+a\d+|\d+bit|awq|gptq|quantized|dynamic|hf"
@@ -43,6 +46,8 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         async with asyncio.TaskGroup() as side_by_side:  # a parser's probe can take a minute
             reasoning = side_by_side.create_task(probe_reasoning(client, expected, info))
             tools = side_by_side.create_task(probe_tools(client, expected, info))
+            sampling = side_by_side.create_task(probe_sampling(client, expected, info))
+            identity = side_by_side.create_task(_identity(client, expected))
             token_ids, engine = await probe_token_ids(client, expected, completion)
             prompt, tool_style = await probe_prompt(client, expected, completion, engine)
     except ExceptionGroup as faults:
@@ -55,15 +60,33 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         tools.result(),
         token_ids,
         prompt,
+        sampling.result(),
     ]
+    probes = [_unless_ignored(probe, expected) for probe in probes]
+    if any(probe.outcome == "failed" for probe in probes):
+        probes.append(Probe(name="weights", outcome="skipped", detail="another probe failed"))
+    elif expected.tokenizer is None:
+        probes.append(Probe(name="weights", outcome="skipped", detail="no tokenizer was given"))
+    else:
+        probes.append(_unless_ignored(probe_weights(identity.result(), expected), expected))
     return Checkup(
         url=connection.url,
-        probes=[_unless_ignored(probe, expected) for probe in probes],
+        probes=probes,
         info=info,
         model=model,
         engine=engine,
         tool_style=tool_style,
+        identity=identity.result(),
     )
+
+
+async def _identity(client: ProbeClient, expected: Expected) -> Identity:
+    if expected.tokenizer is None:
+        return Identity()
+    for _ in range(TRIES - 1):
+        with suppress(Fault):
+            return await read_identity(client.connection, client.model, expected.tokenizer)
+    return await read_identity(client.connection, client.model, expected.tokenizer)
 
 
 def _where_the_key_goes(expected: Expected) -> str:

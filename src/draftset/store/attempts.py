@@ -8,7 +8,7 @@ import pyarrow as pa
 import xxhash
 from msgspec import Struct
 
-from draftset.records import Attempt, Call, FinishReason, Reply, TokenIds, ToolCall, View
+from draftset.records import Attempt, Call, FinishReason, Origin, Reply, TokenIds, ToolCall, View
 
 
 class Judge(Protocol):
@@ -39,17 +39,23 @@ class AttemptHead(Struct, gc=False):
     exact: bool
     extends: bool
     called: str  # the names of the tools called, one to a line
+    # Its origin. A field that a stored attempt lacks reads as its default.
+    server: str = ""
+    identity: str = ""
+    round: float = 0.0
+    failed_tries: str = ""
+    lost_seconds: float = 0.0
 
 
 class IndexedAttempt(AttemptHead, gc=False):
     """A head, and where the rest of its attempt lies."""
 
-    segment: str
-    group: int
-    row: int
+    segment: str = ""
+    group: int = 0
+    row: int = 0
 
 
-class PackedAttempt(AttemptHead, gc=False):
+class PackedAttempt(AttemptHead, gc=False, kw_only=True):
     rules: str  # the digest of the rules that gave `verdict`
     dataset: str
     sample_id: str
@@ -91,6 +97,7 @@ def pack(attempt: Attempt, rules: Judge) -> PackedAttempt:
         exact=reply.exact,
         extends=attempt.extends,
         called="\n".join(call.name for call in view.tool_calls),
+        **msgspec.structs.asdict(attempt.origin),
         rules=rules.digest,
         dataset=attempt.dataset,
         sample_id=attempt.sample_id,
@@ -130,7 +137,12 @@ def unpack(packed: PackedAttempt) -> Attempt:
         created=packed.created,
         seconds=packed.seconds,
         extends=packed.extends,
+        origin=Origin(*(getattr(packed, name) for name in Origin.__struct_fields__)),
     )
+
+
+def judged_again(packed: PackedAttempt, rules: Judge) -> PackedAttempt:
+    return packed if packed.rules == rules.digest else pack(unpack(packed), rules)
 
 
 def to_ids(data: bytes) -> TokenIds:

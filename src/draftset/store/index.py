@@ -4,23 +4,23 @@
 gone are ignored, and segments that it lacks are read.
 """
 
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from draftset.records import Origin
 from draftset.storage import Folder, read_ahead
-from draftset.store.attempts import AttemptHead, IndexedAttempt, Judge, pack, schema_of, unpack
-from draftset.store.segments import Segments, packed_attempts
+from draftset.store.attempts import IndexedAttempt, Judge, schema_of
+from draftset.store.segments import Segments
 
-_HEAD = schema_of(AttemptHead)
 _INDEXED = schema_of(IndexedAttempt)
-_FEW_VALUES = {"finish_reason", "verdict", "called", "segment"}
+_FEW_VALUES = {"finish_reason", "verdict", "called", "segment", *Origin.__struct_fields__}
 _CACHE = "index.parquet"
 
 
@@ -45,7 +45,8 @@ class Index:
                 self._add(self._read_cache(names))
                 self._cached = len(self._indexed)
             missing = [name for name in names if name not in self._indexed]
-            for table in read_ahead(self._segments.folder, self._read_heads, missing):
+            read = partial(self._segments.heads, rules=self._rules)
+            for table in read_ahead(self._segments.folder, read, missing):
                 self._add(table)
 
     def save(self) -> None:
@@ -67,30 +68,17 @@ class Index:
         if data := self._folder.read(_CACHE):
             with suppress(pa.ArrowException, OSError):  # a damaged cache is built again
                 table = pq.read_table(pa.py_buffer(data), page_checksum_verification=True)
-                if table.schema.metadata[b"rules"].decode() == self._rules.digest:
+                is_current = table.schema.metadata[b"rules"].decode() == self._rules.digest
+                if is_current and table.schema == _INDEXED:
                     return table.filter(pc.is_in(table["segment"], pa.array(segments)))
         return _INDEXED.empty_table()
-
-    def _read_heads(self, segment: str) -> pa.Table:
-        table, sizes = self._segments.read_whole(segment, [*_HEAD.names, "rules"])
-        if table["rules"].unique().to_pylist() != [self._rules.digest]:
-            table = pa.concat_tables(self._judge_again(segment, n) for n in range(len(sizes)))
-        groups = [group for group, size in enumerate(sizes) for _ in range(size)]
-        place = [segment] * len(table), groups, [row for size in sizes for row in range(size)]
-        columns = table.select(_HEAD.names).combine_chunks().columns
-        return pa.table([*columns, *place], schema=_INDEXED)
-
-    def _judge_again(self, segment: str, group: int) -> pa.Table:
-        stored = packed_attempts(self._segments.read(segment, [group])[group])
-        judged = (pack(unpack(packed), self._rules) for packed in stored)
-        return pa.Table.from_pylist([msgspec.structs.asdict(each) for each in judged], _HEAD)
 
     def _add(self, table: pa.Table) -> None:
         self._tables.append(table)
         self._indexed.update(table["segment"].unique().to_pylist())
         for batch in table.to_batches(50_000):
             columns = [
-                map(sys.intern, column.to_pylist()) if name in _FEW_VALUES else column.to_pylist()
+                _shared(column.to_pylist()) if name in _FEW_VALUES else column.to_pylist()
                 for name, column in zip(_INDEXED.names, batch.columns, strict=True)
             ]
             for attempt in map(IndexedAttempt, *columns):
@@ -107,3 +95,9 @@ class Index:
             self._by_key[attempt.key] = tuple(
                 sorted((*known, attempt), key=lambda each: each.created)
             )
+
+
+def _shared(values: list[Any]) -> list[Any]:
+    """Equal values as one object, which a million attempts then only point at."""
+    known: dict[Any, Any] = {}
+    return [known.setdefault(value, value) for value in values]

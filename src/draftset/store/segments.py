@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from draftset.errors import DraftsetError
 from draftset.storage import Folder
-from draftset.store.attempts import PackedAttempt, schema_of
+from draftset.store.attempts import AttemptHead, Judge, PackedAttempt, judged_again, schema_of
 
 _SCHEMA = schema_of(PackedAttempt)
+_HEAD = AttemptHead.__struct_fields__
+_DEFAULTS = {f.name: f.default for f in msgspec.structs.fields(PackedAttempt) if not f.required}
 _GROUP_BYTES = 8 << 20
 
 
@@ -36,8 +40,7 @@ class Segments:
             ) as writer,
         ):
             for group in _row_groups(attempts):
-                columns = {field: [getattr(r, field) for r in group] for field in _SCHEMA.names}
-                writer.write_table(pa.table(columns, _SCHEMA))
+                writer.write_table(_table(group, _SCHEMA.names))
 
     def read(
         self, name: str, groups: Iterable[int] | None = None, columns: Sequence[str] | None = None
@@ -45,17 +48,36 @@ class Segments:
         with self._open(name) as file:
             wanted = range(file.num_row_groups) if groups is None else groups
             return {
-                group: file.read_row_group(group, columns, use_threads=False) for group in wanted
+                group: _completed(file.read_row_group(group, columns, use_threads=False), columns)
+                for group in wanted
             }
 
     def read_whole(self, name: str, columns: Sequence[str]) -> tuple[pa.Table, list[int]]:
         """With the number of rows in each group. Far quicker than a group at a time."""
         with self._open(name) as file:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
-            return file.read(columns, use_threads=False), sizes
+            return _completed(file.read(columns, use_threads=False), columns), sizes
+
+    def heads(self, name: str, rules: Judge | None, more: Sequence[str] = ()) -> pa.Table:
+        """As indexed attempts, with `more` columns. Verdicts are those of `rules`, if given."""
+        columns = [*_HEAD, *more]
+        table, sizes = self.read_whole(name, [*columns, "rules"])
+        if rules and table["rules"].unique().to_pylist() != [rules.digest]:
+            judged = (self._judged_again(name, n, rules, columns) for n in range(len(sizes)))
+            table = pa.concat_tables(judged)
+        place = {
+            "segment": pa.repeat(name, len(table)),
+            "group": pa.array(np.repeat(range(len(sizes)), sizes), pa.int32()),
+            "row": pa.array([row for size in sizes for row in range(size)], pa.int32()),
+        }
+        return pa.table({each: table[each].combine_chunks() for each in columns} | place)
 
     def attempts(self, name: str, group: int, rows: Sequence[int]) -> list[PackedAttempt]:
         return packed_attempts(self.read(name, [group])[group].take(rows))
+
+    def _judged_again(self, name: str, group: int, rules: Judge, columns: list[str]) -> pa.Table:
+        stored = packed_attempts(self.read(name, [group])[group])
+        return _table([judged_again(each, rules) for each in stored], columns)
 
     @contextmanager
     def _open(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -73,6 +95,18 @@ class Segments:
 
 def packed_attempts(table: pa.Table) -> list[PackedAttempt]:
     return [PackedAttempt(**row) for row in table.to_pylist()]
+
+
+def _table(attempts: list[PackedAttempt], names: Sequence[str]) -> pa.Table:
+    columns = {name: [getattr(each, name) for each in attempts] for name in names}
+    return pa.table(columns, pa.schema(map(_SCHEMA.field, names)))
+
+
+def _completed(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    """With the columns that did not exist yet when the segment was written."""
+    for name in _DEFAULTS.keys() & set(columns or ()) - set(table.column_names):
+        table = table.append_column(name, pa.repeat(_DEFAULTS[name], len(table)))
+    return table
 
 
 def _row_groups(attempts: Iterable[PackedAttempt]) -> Iterator[list[PackedAttempt]]:

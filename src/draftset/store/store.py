@@ -24,17 +24,24 @@ from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.records import Attempt
 from draftset.storage import Folder, read_ahead
-from draftset.store.attempts import AttemptHead, IndexedAttempt, Judge, PackedAttempt, unpack
+from draftset.store.attempts import (
+    AttemptHead,
+    IndexedAttempt,
+    Judge,
+    PackedAttempt,
+    judged_again,
+    unpack,
+)
+from draftset.store.disowned import Disowned, Period
 from draftset.store.index import Index
 from draftset.store.journal import Journal
 from draftset.store.lease import Lease
 from draftset.store.segments import Segments, packed_attempts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 M = TypeVar("M", bound=BaseModel)
 
-_HEAD = AttemptHead.__struct_fields__
 _indexes: dict[tuple[str, str], Index] = {}
 
 
@@ -59,7 +66,10 @@ class Store:
         return Store(self.output, self.snapshot())
 
     def exists(self) -> bool:
-        """Refuses a store that a newer draftset wrote."""
+        return self._version() > 0
+
+    def _version(self) -> int:
+        """0 if there is no store. Refuses one that a newer draftset wrote."""
         data = self.folder.read("format.json")
         version = msgspec.json.decode(data)["format_version"] if data else 0
         if version > FORMAT_VERSION:
@@ -67,7 +77,7 @@ class Store:
                 f"The store at {self.folder} has format version {version}, and this draftset "
                 f"reads up to {FORMAT_VERSION}. Upgrade draftset."
             )
-        return data is not None
+        return int(version)
 
     def require(self) -> None:
         if not self.exists():
@@ -76,7 +86,8 @@ class Store:
             )
 
     def create(self) -> None:
-        if not self.exists():
+        """Also the whole upgrade from format 1, whose files are read as they are."""
+        if self._version() < FORMAT_VERSION:
             self.folder.write(
                 "format.json", msgspec.json.encode({"format_version": FORMAT_VERSION})
             )
@@ -88,8 +99,14 @@ class Store:
         return self.segments.sizes() if self._snapshot is None else self._snapshot
 
     def digest(self) -> str:
-        """Changes whenever a segment comes, goes or changes size."""
-        return digest(self.folder.url, self.snapshot())
+        """Changes whenever a segment comes, goes or changes size, or replies are disowned."""
+        return digest(self.folder.url, self.snapshot(), self.disowned().model_dump())
+
+    def disowned(self) -> Disowned:
+        return self.read_note("disowned", Disowned) or Disowned()
+
+    def disown(self, periods: list[Period]) -> None:
+        self.write_note("disowned", self.disowned().including(periods))
 
     def index(self, rules: Judge) -> Index:
         """Up to date. A process keeps one index, which all its tasks share."""
@@ -115,10 +132,12 @@ class Store:
             yield from map(unpack, attempts)
 
     def newest_first(
-        self, wanted: Callable[[AttemptHead, str], bool] = lambda head, dataset: True
+        self,
+        wanted: Callable[[AttemptHead, str], bool] = lambda head, dataset: True,
+        rules: Judge | None = None,
     ) -> Iterator[PackedAttempt]:
         """Unsealed attempts too, when they are on this machine. `wanted` is given each one's head
-        and dataset, so that no other's text is read."""
+        and dataset, so that no other's text is read. With `rules`, the verdicts are theirs."""
         seen: set[tuple[float, str]] = set()  # a journal can be sealed, or copied, while we read
 
         def is_due(head: AttemptHead, dataset: str) -> bool:
@@ -126,14 +145,17 @@ class Store:
             seen.add((head.created, head.key))
             return is_new and wanted(head, dataset)
 
-        for packed in reversed(list(self.journal.unsealed())):
+        def judged(packed: PackedAttempt) -> PackedAttempt:
+            return judged_again(packed, rules) if rules else packed
+
+        for packed in map(judged, reversed(list(self.journal.unsealed()))):
             if is_due(packed, packed.dataset):
                 yield packed
         names = list(self.snapshot())[::-1]
-        for heads in read_ahead(self.segments.folder, self._heads, names):
+        for heads in read_ahead(self.segments.folder, lambda n: self._heads(n, rules), names):
             for head, dataset in heads:
                 if is_due(head, dataset):
-                    yield self._packed(head)
+                    yield judged(self._packed(head))
 
     def read_note(self, name: str, shape: type[M]) -> M | None:
         data = self.folder.read(f"{name}.json")
@@ -142,15 +164,11 @@ class Store:
     def write_note(self, name: str, note: BaseModel) -> None:
         self.folder.write(f"{name}.json", note.model_dump_json(exclude_unset=True).encode())
 
-    def _heads(self, segment: str) -> list[tuple[IndexedAttempt, str]]:
+    def _heads(self, segment: str, rules: Judge | None) -> list[tuple[IndexedAttempt, str]]:
         """Each with its dataset, newest first."""
-        heads = [
-            (IndexedAttempt(**values, segment=segment, group=group, row=row), dataset)
-            for group, table in self.segments.read(segment, None, [*_HEAD, "dataset"]).items()
-            for row, (values, dataset) in enumerate(
-                zip(table.select(_HEAD).to_pylist(), table["dataset"].to_pylist(), strict=True)
-            )
-        ]
+        rows = self.segments.heads(segment, rules, ["dataset"]).to_pylist()
+        datasets = [row.pop("dataset") for row in rows]
+        heads = zip((IndexedAttempt(**row) for row in rows), datasets, strict=True)
         return sorted(heads, key=lambda each: each[0].created, reverse=True)
 
     def _packed(self, head: IndexedAttempt) -> PackedAttempt:

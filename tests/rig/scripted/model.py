@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 import zlib
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ def _single_token_words(spaced):
 
 _OPENERS = [Speech([id_], word) for id_, word in _single_token_words(spaced=False).items()]
 _WORDS = _single_token_words(spaced=True)
+_COMMON_WORDS = list(_WORDS.values())[:12]
 _POOL_IDS = random.Random(0).choices(list(_WORDS), k=POOL_SIZE)
 _POOL_WORDS = list(map(_WORDS.get, _POOL_IDS))
 _POOL_TEXT = "".join(_POOL_WORDS)
@@ -76,17 +78,23 @@ def reply(prompt, rule, settings, sampling_seed):
     return thought + answer + END
 
 
-def top_logprobs(prompt_text, weights):
-    """Chat's `logprobs` for a first token. Other weights give others, and all have some noise."""
-    chance = random.Random(f"{weights} {prompt_text}")
-    logprobs = sorted((-chance.uniform(0, 8) for _ in range(10)), reverse=True)
-    top = [
-        {"token": word, "logprob": logprob + random.Random().gauss(0, 0.05)}
-        for word, logprob in zip(
-            chance.sample(list(_WORDS.values())[:12], 10), logprobs, strict=True
-        )
-    ]
-    return {"content": [top[0] | {"top_logprobs": top}]}
+def completion(body, weights, greedy):
+    """Of /v1/completions. Other weights give other odds, and all have some noise."""
+    luck, words, taken, tops = random.Random(), [], [], []
+    for step in range(body.get("max_tokens", 16)):
+        chance = random.Random(f"{weights} {body['prompt']} {step}")
+        odds = {word: chance.uniform(0.2, 1) ** 3 for word in chance.sample(_COMMON_WORDS, 8)}
+        logprobs = {
+            w: math.log(p / sum(odds.values())) + luck.gauss(0, 0.05) for w, p in odds.items()
+        }
+        likeliest = sorted(logprobs, key=logprobs.get, reverse=True)
+        is_greedy = greedy and step > 0  # a draft has no part in the first token
+        words.append(likeliest[0] if is_greedy else luck.choices(list(odds), odds.values())[0])
+        taken.append(logprobs[words[-1]])
+        tops.append({word: logprobs[word] for word in likeliest[: body.get("logprobs") or 0]})
+    logprobs = {"tokens": words, "token_logprobs": taken, "top_logprobs": tops}
+    choice = {"index": 0, "text": "".join(words), "logprobs": logprobs, "finish_reason": "length"}
+    return {"object": "text_completion", "choices": [choice]}
 
 
 def _thought(prompt, rule, length, chance):

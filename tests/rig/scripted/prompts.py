@@ -47,9 +47,8 @@ class Prompt:
             messages[-1] = {"role": "user", "content": messages[-1]["content"]}
         tools = [_tool(tool, settings.old) for tool in offered_tools(body)]
         options = body.get("chat_template_kwargs") or {}
-        return cls.from_text(
-            template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
-        )
+        text = template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
+        return cls.from_text(settings.preamble + text)
 
     @property
     def user(self):

@@ -9,13 +9,14 @@ import msgspec
 from aiohttp import web
 
 from tests.rig.background import reset
-from tests.rig.scripted import bodies, information, limits, parsers
+from tests.rig.scripted import bodies, information, limits, model, parsers
 from tests.rig.scripted.engine import Ask
 from tests.rig.scripted.prompts import Prompt, Refusal, tokenizer
 from tests.rig.scripted.settings import Rule
 
 HOST = "127.0.0.1"
 CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
 OPEN_PATHS = ("/health", "/health_generate", "/metrics")
 DROPPED_BY_THE_ROUTER = ("rid", "return_token_ids", "return_meta_info", "return_prompt_token_ids")
 ROUTERS_PLAIN_TEXT_PAGES = ("/v1/models", "/get_server_info")  # JSON, but not labelled so
@@ -46,6 +47,7 @@ class Server:
         self._http = web.Server(self._route, handler_cancellation=True, access_log=None)
         worker = {
             CHAT: self._chat,
+            COMPLETIONS: self._complete,
             "/generate": self._generate,
             "/tokenize": self._tokenize,
             "/v1/tokenize": self._tokenize,
@@ -57,8 +59,8 @@ class Server:
         self._actions = {
             "1.0.1": worker,
             "0.5.9": worker,
-            "router": {CHAT: self._chat, "/generate": self._generate},
-            "vllm": {CHAT: self._chat},
+            "router": {CHAT: self._chat, COMPLETIONS: self._complete, "/generate": self._generate},
+            "vllm": {CHAT: self._chat, COMPLETIONS: self._complete},
             "bare": {CHAT: self._chat},
         }
 
@@ -139,6 +141,10 @@ class Server:
         ask = Ask("/generate", _rid(body), prompt, params, max_tokens, seed)
         result = await self.engine.answer(ask)
         return await self._deliver(request, result.rule, bodies.generate(ask, result, settings))
+
+    async def _complete(self, request, body):
+        settings = self.engine.settings
+        return respond(model.completion(body, settings.weights, settings.greedy))
 
     async def _deliver(self, request, rule, reply):
         response = respond(reply)

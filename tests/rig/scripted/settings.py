@@ -21,6 +21,11 @@ class Settings:
     healthy: bool = True  # false: /health is 503, as while a model loads
     workers: list[str] = field(default_factory=list)  # what a router lists; it answers by itself
     speculative: float = 0  # tokens per verify step; true means 2.5
+    accept_threshold: float = 1.0
+    greedy: bool = False  # whatever the temperature
+    weights: str = "first"  # others give other odds, under the same name
+    weight_version: str = "default"
+    preamble: str = ""  # as if the chat template began with this
 
     slots: int = 8
     reported_slots: int | None = None  # real servers often claim more than their cache can hold

@@ -28,7 +28,9 @@ datasets:                                   # files, folders, globs, s3:// URLs 
     # limit: 10000                          # a seeded sample; raising it keeps what is stored
     # sampling: {thinking: false}           # a dataset can override sampling and gates
 
-# gates: {empty_reasoning: 1%}              # a dataset fails above this share of bad replies
+gates:
+  shrink: 20%                               # a dataset fails if it loses more than this share
+  # empty_reasoning: 1%                     # or above this share of bad replies
 
 output:
   path: out                                 # a folder or an s3:// URL

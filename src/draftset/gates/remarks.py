@@ -1,0 +1,38 @@
+"""What a reader should know of a dataset besides its gates' verdicts, worded once."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from draftset.gates.account import Account
+from draftset.gates.failed_tries import describe_bias
+from draftset.wording import counted
+
+
+def remarks(name: str, account: Account) -> list[str]:
+    replies, lines = account.replies, []
+    if count := sum(replies.rejected_refreshes.values()):
+        lines.append(
+            f"{name}: for {counted(count, 'call')}, the newest reply was rejected and an older one "
+            f"stands ({_listed(replies.rejected_refreshes)})."
+        )
+    if replies.failed_tries:
+        lines.append(f"{name}: tries that gave no reply: {_listed(replies.failed_tries)}.")
+    return lines
+
+
+def doubts(accounts: dict[str, Account]) -> list[str]:
+    """What passes every gate, and may still make a worse draft."""
+    lines = [describe_bias(n, e.replies.cut_off, e.replies.total) for n, e in accounts.items()]
+    return list(filter(None, [*lines, _describe_mix(accounts.values())]))
+
+
+def _describe_mix(accounts: Iterable[Account]) -> str:
+    replies = sum((Counter(each.replies.identities) for each in accounts), Counter[str]())
+    if len(replies) < 2:
+        return ""
+    counts = ", ".join(f"{count:,} from {name}" for name, count in replies.most_common())
+    return f"The data mixes replies of different weights or chat templates: {counts}."
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{what} {count:,}" for what, count in Counter(counts).most_common())

@@ -1,0 +1,32 @@
+"""A few seeds of each scenario. `python -m tests.simulation` runs many."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.simulation.scenarios import SCENARIOS, sixty_nights
+from tests.simulation.world import World
+
+pytestmark = pytest.mark.slow
+NARROW_AND_WIDE = [(1, 32), (2, 1024)]
+
+
+def play(scenario, folder, seed, *arguments):
+    with closing(World(folder, seed)) as world:
+        scenario(world, *arguments)
+    return world
+
+
+@pytest.mark.parametrize(("seed", "slots"), NARROW_AND_WIDE)
+@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - {"sixty_nights"}))
+def test_the_rules_hold(name, seed, slots, tmp_path):
+    assert play(SCENARIOS[name], tmp_path, seed, slots).made
+
+
+def test_they_hold_night_after_night(tmp_path):
+    assert play(sixty_nights, tmp_path, 0, 64, 6).refreshes == 6
+
+
+def test_a_seed_replays_exactly(tmp_path):
+    first, again = (play(SCENARIOS["bad_server"], tmp_path / name, 5, 32) for name in "ab")
+    assert first.made == again.made
