@@ -39,6 +39,17 @@ async def test_rejected_refreshes_fail_the_gate_and_are_shown_everywhere(project
     assert "No reply was rejected" not in report
 
 
+async def test_a_later_round_does_not_clear_a_failed_refresh(project, scripted):
+    server = scripted(vary=True, slots=64)
+    project.set(server={"urls": [server.url]}).prompts("a", 700)
+    await project.generate()
+    server.rule("question", skip_reasoning=True, times=6)
+    await project.generate(refresh=6 / 700)
+    project.prompts("a", 701)
+    with pytest.raises(DraftsetError, match="6 of 6 replies of one run"):
+        await project.run_flow()
+
+
 async def test_the_advised_rerun_makes_them_again(project, server):
     await project.generate(only=["a"])
     assert len(server.requests(probes=False)) == 6

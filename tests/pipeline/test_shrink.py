@@ -170,6 +170,13 @@ def test_the_gate_fails_a_smaller_source_until_it_is_allowed_once(project, good)
     assert night(project).failure is None and good in project.releases()
 
 
+def test_a_small_loss_that_was_allowed_once_stays_allowed(project, good):
+    project.set(gates={"shrink": "5%"}).prompts("a", 34)
+    assert night(project).has_failed
+    assert not night(project, allow_shrink=True).has_failed
+    assert not night(project).has_failed
+
+
 def test_a_lower_limit_passes_the_gate_with_a_warning(project, good):
     project.set(gates=GATE)
     for key, value in ("limit", 20), ("token_budget", 100):

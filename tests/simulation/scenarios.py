@@ -156,6 +156,21 @@ def bad_server(world, slots=None):
 
 
 @scenario
+def bad_server_in_a_rerun(world, slots=None):
+    world.fleet(slots := slots or 4 * width(world, 64), servers=4)
+    world.serve(Model({"empty_reasoning": 0.3}))
+    world.prompts("d", slots + 1000)
+    world.project.set(gates={"empty_reasoning": "100%"})
+    world.run()
+    world.project.set(gates=None)
+    world.serve(Model())
+    world.servers[0].model = Model({"empty_reasoning": 1})
+    night = world.run(only=["d"])
+    assert night.status == 0, night.summary.text
+    return {"slots": slots}
+
+
+@scenario
 def bad_refresh(world, slots=None):
     """A refresh night with 15% bad, or a very small one that is all bad; and then the rerun."""
     chance = world.chance
@@ -233,6 +248,30 @@ def short_nights(world, slots=None):
     for _ in range(4):
         night = world.run()
         assert not night.tripped, night.summary.text
+    return {"slots": slots}
+
+
+@scenario
+def changed_before_the_deadline(world, slots=None):
+    """A refresh that is stopped still publishes, seconds after its server got other weights."""
+    world.fleet(slots := slots or width(world, 512), servers=1)
+    world.prompts("d", 8 * slots + 200)
+    world.run()
+    world.project.set(schedule={"max_duration": "115s"})
+    world.at(85, lambda: world.serve(Model(weights="second")))
+    night = world.run(refresh=1)
+    assert any(each.weights == "second" for each in night.delivered)
+    assert {each.weights for each in published(world)} == {"first"}
+    return {"slots": slots}
+
+
+@scenario
+def hard_prompt_many_samples(world, slots=None):
+    """All its samples land on one server, which is not to blame for them."""
+    world.fleet(slots := slots or 2 * width(world, 64), servers=2)
+    world.serve(Model({"error": 0.006}, of_the_prompt=1))
+    world.prompts("d", 200, samples=16)
+    assert not world.run().run.results.notices
     return {"slots": slots}
 
 

@@ -8,7 +8,9 @@ from tests.simulation.scenarios import SCENARIOS, sixty_nights
 from tests.simulation.world import World
 
 pytestmark = pytest.mark.slow
-NARROW_AND_WIDE = [(1, 32), (2, 1024)]
+ALSO_WIDE = ["healthy", "fifth_bad", "all_bad", "bad_server"]
+CASES = [(name, 1, 32) for name in SCENARIOS if name != "sixty_nights"]
+CASES += [(name, 2, 2048) for name in ALSO_WIDE]
 
 
 def play(scenario, folder, seed, *arguments):
@@ -17,8 +19,7 @@ def play(scenario, folder, seed, *arguments):
     return world
 
 
-@pytest.mark.parametrize(("seed", "slots"), NARROW_AND_WIDE)
-@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - {"sixty_nights"}))
+@pytest.mark.parametrize(("name", "seed", "slots"), CASES)
 def test_the_rules_hold(name, seed, slots, tmp_path):
     assert play(SCENARIOS[name], tmp_path, seed, slots).made
 

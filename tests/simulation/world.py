@@ -65,6 +65,7 @@ class World:
         self.refreshes = 0
         self._loop = VirtualLoop(0.0)
         self._events = {}
+        self._timers = []
         self._deliveries = 0
 
     @property
@@ -94,6 +95,10 @@ class World:
         """Once so many more replies have been delivered."""
         self._events.setdefault(self._deliveries + replies, []).append(event)
 
+    def at(self, seconds, event):
+        """So long into the next night."""
+        self._timers.append((seconds, event))
+
     def begin(self, made):
         self.made.append(made)
         self.times_asked[made.prompt] += 1
@@ -108,6 +113,8 @@ class World:
         """The next night."""
         self._loop.close()
         self._loop = VirtualLoop((self.now // _DAY + 1) * _DAY)
+        while self._timers:
+            self._loop.call_later(*self._timers.pop())
         random.seed(self.chance.random())  # the pauses between tries
         before, earlier, alerts = rules.latest(self.project), len(self.made), []
         for server in self.servers:

@@ -30,7 +30,8 @@ class Gate(BaseModel):
     first_attempt_share: float
     limit: float
     passed: bool
-    in_latest_round: int = 0  # of `count`
+    round_count: int = 0  # the same count in the round that failed, or else in the latest
+    round_total: int = 0
 
 
 class CutOff(BaseModel):
@@ -57,7 +58,6 @@ class Replies(BaseModel):
     kept: int = 0
     rejected: dict[str, int] = {}
     rejected_refreshes: dict[str, int] = {}  # of `kept`: a newer attempt was rejected
-    in_latest_round: int = 0
     failed_tries: dict[str, int] = {}  # by cause
     cut_off: CutOff | None = None
     identities: dict[str, int] = {}  # kept replies, by the weights and template that made them

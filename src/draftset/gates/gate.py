@@ -69,11 +69,11 @@ def _failure(
 
 
 def _symptom(gate: Gate, account: Account) -> str:
-    """Of the latest round, if that is worse than the dataset as a whole."""
+    """Of one round, if that is worse than the dataset as a whole."""
     count, total, of = gate.count, account.replies.total, ""
-    latest = gate.in_latest_round, account.replies.in_latest_round
-    if latest[0] * total > count * latest[1] and not passes(*latest, gate.limit):
-        (count, total), of = latest, " of its latest run"
+    in_round = gate.round_count, gate.round_total
+    if in_round[0] * total > count * in_round[1] and not passes(*in_round, gate.limit):
+        (count, total), of = in_round, " of one run"
     replies, limit = counted(total, "reply"), f"{gate.limit * 100:g}%"
     return f"{count:,} of {replies}{of} ({count / total:.1%}), and the limit is {limit}"
 

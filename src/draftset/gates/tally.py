@@ -29,7 +29,7 @@ class Tally:
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
         self._first_reasons: Counter[str] = Counter()
         self._newest_reasons: Counter[str] = Counter()
-        self._refresh_reasons: Counter[str] = Counter()
+        self._refreshes: dict[float, Counter[str]] = defaultdict(Counter)  # rejected, by round
         self._rounds: dict[float, Counter[str]] = defaultdict(Counter)
         self._identities: Counter[str] = Counter()
         self._tries = FailedTries()
@@ -63,7 +63,7 @@ class Tally:
             replies=self._replies(),
             rows=self._counts["rows"],
             tokens=self._counts["tokens"],
-            gates=self._gates(),
+            gates=[self._gate(*each) for each in limits_of(self._ledger.gates).items()],
             examples=[],
             failure="",
             rows_pass=self._counts["rows"] > 0 and self._do_rows_pass(),
@@ -130,14 +130,9 @@ class Tally:
         self._rounds[newest.round][reason] += 1
         self._tries.add(newest)
         if reason:
-            self._refresh_reasons[reason] += not step.reason
+            self._refreshes[newest.round][reason] += not step.reason
             examples = [*self.rejects[reason], newest]
             self.rejects[reason] = sorted(examples, key=lambda each: -each.round)[:_EXAMPLES]
-
-    @property
-    def _latest_round(self) -> Counter[str]:
-        latest = max(self._rounds, default=0)
-        return self._rounds[latest] if latest else Counter()
 
     def _replies(self) -> Replies:
         bounds = [*LENGTH_BINS, None]
@@ -145,8 +140,7 @@ class Tally:
             total=self._reasons.total(),
             kept=self._reasons[""],
             rejected={reason: n for reason, n in sorted(self._reasons.items()) if reason},
-            rejected_refreshes=dict(sorted((+self._refresh_reasons).items())),
-            in_latest_round=self._latest_round.total(),
+            rejected_refreshes=dict(sorted(sum(self._refreshes.values(), Counter[str]()).items())),
             failed_tries=dict(sorted(self._tries.by_cause.items())),
             cut_off=self._tries.cut_off,
             identities={name: n for name, n in sorted(self._identities.items()) if name},
@@ -167,22 +161,28 @@ class Tally:
             ],
         )
 
-    def _gates(self) -> list[Gate]:
-        total, newest, latest = self._reasons.total(), self._newest_reasons, self._latest_round
-        samples = self._ledger.settings.samples
-        return [
-            Gate(
-                reason=reason,
-                count=newest[reason],
-                share=newest[reason] / (total or 1),
-                first_attempt_share=self._first_reasons[reason] / (total or 1),
-                limit=limit,
-                passed=passes(newest[reason], total, limit)
-                and latest[reason] <= most_in_a_round(latest.total(), limit, samples),
-                in_latest_round=latest[reason],
-            )
-            for reason, limit in limits_of(self._ledger.gates).items()
+    def _gate(self, reason: str, limit: float) -> Gate:
+        total, count = self._reasons.total(), self._newest_reasons[reason]
+        # A failed refresh stays failed, whatever rounds follow. New prompts may just be harder.
+        latest = max(self._rounds, default=0)
+        rounds = [
+            ((replies if began == latest else self._refreshes[began])[reason], replies.total())
+            for began, replies in sorted(self._rounds.items(), reverse=True)
+            if began
         ]
+        samples = self._ledger.settings.samples
+        failed = [(n, of) for n, of in rounds if n and n > most_in_a_round(of, limit, samples)]
+        round_count, round_total = next(iter(failed or rounds), (0, 0))
+        return Gate(
+            reason=reason,
+            count=count,
+            share=count / (total or 1),
+            first_attempt_share=self._first_reasons[reason] / (total or 1),
+            limit=limit,
+            passed=passes(count, total, limit) and not failed,
+            round_count=round_count,
+            round_total=round_total,
+        )
 
     def _do_rows_pass(self) -> bool:
         total, limits = self._reasons.total(), limits_of(self._ledger.gates)

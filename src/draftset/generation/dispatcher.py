@@ -108,6 +108,9 @@ class Dispatcher:
             raise explained from None
         await self._make_up()
 
+    async def confirm_servers(self) -> None:
+        await asyncio.gather(*(server.confirm() for server in self.fleet.servers))
+
     async def _feed(self, name: str, redo: Redo) -> None:
         progress = self._activity.progress[name]
         self._speedometers[name] = Speedometer(progress)
@@ -122,7 +125,7 @@ class Dispatcher:
         """For disowned replies, in any finished dataset: a small one is over long before a bad
         server stands out."""
         while True:
-            await asyncio.gather(*(server.confirm() for server in self.fleet.servers))
+            await self.confirm_servers()
             self.oversight.review()
             await self._probe_those_set_aside()
             names = [name for name in self._finished if self._feeds[name].has_gaps]
@@ -173,7 +176,7 @@ class Dispatcher:
             self._brake.pull(DraftsetError(str(error)))
 
     async def _explain(self, name: str, symptom: str) -> str:
-        await asyncio.gather(*(server.confirm() for server in self.fleet.servers))
+        await self.confirm_servers()
         await asyncio.gather(*(server.probe_again() for server in self.fleet.present))
         failures = [server.absence for server in self.fleet.servers if server.failed_probe]
         if len(failures) == len(self.fleet.servers):

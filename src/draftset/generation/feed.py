@@ -73,13 +73,14 @@ class Feed:
         self._tripwire = Tripwire(self._limits, ledger.settings.samples, round.outlook)
         self._tries: FailedTries | None = FailedTries()  # until it has warned
         self._last_made: dict[tuple[str, bool], float] = {}  # by server, and for rejects alone
+        self._reported: set[tuple[str, str]] = set()  # rejects, by server and conversation
         self._finished = asyncio.Event()
 
     async def run(self, redo: Redo) -> None:
         """Run again with `settled_since`, it makes up for the replies that were disowned."""
         self._is_making_up = redo.settled_since < math.inf
         self._done = self._new_tokens = 0  # conversations, and their supervised tokens
-        self.has_gaps, self._last_made = False, {}
+        self.has_gaps = False
         try:
             async with asyncio.TaskGroup() as conversations:
                 async for missing in _read_ahead(self._missing(redo)):
@@ -93,7 +94,7 @@ class Feed:
         self._progress.total = self._progress.done
 
     def notice(self, disowned: Period) -> None:
-        last = self._last_made.get((disowned.server, disowned.rejects_only), -math.inf)
+        last = self._last_made.pop((disowned.server, disowned.rejects_only), -math.inf)
         self.has_gaps |= last >= disowned.since
 
     def _missing(self, redo: Redo) -> Iterator[_Missing]:
@@ -195,7 +196,10 @@ class Feed:
         self._mind_failed_tries(attempt)
         if reason:
             self._last_made[server.name, True] = attempt.created
-            if place is not None and (limit := self._limits.get(reason, 1)) < 1:
+            # The samples of one hard prompt say no more about a server than one of them does.
+            report, limit = (server.name, attempt.sample_id), self._limits.get(reason, 1)
+            if limit < 1 and report not in self._reported:
+                self._reported.add(report)
                 self._oversight.saw_reject(server, tries.place, reason, limit)
             if self._oversight.excuses(server):
                 return

@@ -15,7 +15,7 @@ from draftset.launch.launcher import Launcher
 from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.endpoints import Endpoint
 from draftset.servers.engine import Disconnected, Fault
-from draftset.servers.identity import recognise
+from draftset.servers.identity import Identity, recognise
 from draftset.servers.token_probes import one_token_call
 
 logger = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class RemoteServer(Server):
             self.failed_probe = checkup.is_healthy
         elif self.engine is None and self.clock.monotonic() >= self._barred_until:
             self._checkup, self._is_down = checkup, False
-            self.identity = recognise(checkup.identity, self._expected.identities)
+            self._adopt(checkup.identity)
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
             engine = self._endpoint.engine(checkup, self._tokenizer, context)
@@ -149,14 +149,18 @@ class RemoteServer(Server):
         if not difference:
             if admitted.odds and not identity.odds:
                 raise Fault("it gave no odds this time")
-        elif "weights" in self._expected.settings.ignore_probes:
-            self._checkup = self._checkup.model_copy(update={"identity": identity})
-            self.identity = recognise(identity, self._expected.identities)
+            self._adopt(admitted.completed_by(identity))
+        elif self._expected.accepts(identity):
+            self._adopt(identity)
         else:
             self.swapped = self.clock.monotonic()
             self.withdraw(f"It has {difference} now.")
             self.on_swap(self._confirmed.now, difference)
         self._confirmed = asked
+
+    def _adopt(self, identity: Identity) -> None:
+        self._checkup = self._checkup.model_copy(update={"identity": identity})
+        self.identity = recognise(identity, self._expected.identities)
 
     async def _follow_load(self) -> None:
         await asyncio.sleep(self.clock.tick)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from draftset.errors import DraftsetError, StopCause, Stopped
@@ -27,6 +27,7 @@ from draftset.servers.endpoints import Endpoint
 logger = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 10  # with no answer at all, a wrong URL is likelier than a slow start
+_LAST_LOOK_SECONDS = 30
 _ENDLESS = 1e9
 
 
@@ -110,6 +111,9 @@ class Servers:
             await asyncio.gather(*(each.count_slots(fleet.limit(each)) for each in fleet.present))
 
     async def server_down(self) -> None:
+        if self._dispatcher:  # after a deadline, the last minute's replies are still unconfirmed
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._dispatcher.confirm_servers(), _LAST_LOOK_SECONDS)
         await self._hang_up()
         self._run.state.phase = Phase.STOPPING
         await asyncio.to_thread(self._stop)

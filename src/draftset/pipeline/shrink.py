@@ -205,10 +205,10 @@ class Shrinkage:
     ) -> Drop | None:
         recipe = self._recipe
         limit = (recipe.gates_of(name) if name in recipe.datasets else recipe.gates).shrink
+        if not shrank(before, now, LARGE_DROP if limit is None else min(limit, LARGE_DROP)):
+            return None
         if limit is None or is_asked_for or self._order.allow_shrink:
             limit = 1
-        if not shrank(before, now, min(limit, LARGE_DROP)):
-            return None
         text = f"{text} ({now / before - 1:.0%})."
         failure = ""
         if shrank(before, now, limit):

@@ -38,6 +38,13 @@ class Expected:
     samples: bool = True  # whether any dataset is at a temperature above 0
     identities: list[Identity] = field(default_factory=list)  # it grows as servers pass
 
+    def knows(self, identity: Identity) -> bool:
+        """The first server to pass sets what the others, and later runs, are held to."""
+        return not self.identities or not all(map(identity.difference, self.identities))
+
+    def accepts(self, identity: Identity) -> bool:
+        return self.knows(identity) or "weights" in self.settings.ignore_probes
+
     @classmethod
     def of(cls, recipe: Recipe, model: Model, datasets: list[str], needs_tools: bool) -> "Expected":
         samplings = [model.samplings[name] for name in datasets]

@@ -46,6 +46,7 @@ class Identity(BaseModel, frozen=True):
     version: str = ""  # SGLang's `weight_version`, which a trainer sets when it swaps weights in
     template: str = ""  # a digest of one rendered conversation
     odds: list[dict[str, float]] = []  # of the likeliest next tokens, for each opening
+    name: str = ""  # given when it is first seen
 
     def difference(self, other: "Identity") -> str:
         """What it has that the other had not, or "". The same weights can lie in another folder."""
@@ -67,16 +68,22 @@ class Identity(BaseModel, frozen=True):
         """From 0 for the same odds to 1 for no likely token in common."""
         return fmean(map(_distance, self.odds, other.odds))
 
-    @property
-    def name(self) -> str:
-        return f"{self.folder or 'model'}#{digest(self.model_dump())[:6]}"
+    def completed_by(self, later: "Identity") -> "Identity":
+        """With the parts that an earlier reading did not get."""
+        return self.model_copy(
+            update={part: value for part, value in later if not getattr(self, part)}
+        )
 
 
 def recognise(identity: Identity, known: list[Identity]) -> str:
     """Its name. Odds differ a little at each reading, so the first is kept in `known`."""
-    if not any(map(identity.is_like, known)):
-        known.append(identity)
-    return next(filter(identity.is_like, known)).name
+    for place, each in enumerate(known):
+        if identity.is_like(each):
+            known[place] = each.completed_by(identity)
+            return each.name
+    name = f"{identity.folder or 'model'}#{len(known) + 1}"
+    known.append(identity.model_copy(update={"name": name}))
+    return name
 
 
 async def read_identity(connection: Connection, model: str, tokenizer: ChatTokenizer) -> Identity:

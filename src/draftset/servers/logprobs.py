@@ -1,12 +1,15 @@
 """Plain text continued through /v1/completions, with the odds of each token."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Fault
+
+_TRIES = 3
 
 
 class Choice(NamedTuple):
@@ -40,11 +43,13 @@ async def continuations(
 
 
 async def _continue(connection: Connection, body: dict[str, Any], timeout: float) -> list[Choice]:
-    try:
+    texts: list[_Text] = []
+    with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
-            texts = (await connection.generate("/v1/completions", body, _Texts)).choices
-    except (Fault, TimeoutError):
-        return []
+            for _ in range(_TRIES):
+                with suppress(Fault):
+                    texts = (await connection.generate("/v1/completions", body, _Texts)).choices
+                    break
     odds = (texts[0].logprobs if texts else None) or _Logprobs()
     pairs = zip(odds.token_logprobs, odds.top_logprobs, strict=False)
     return [Choice(taken, top) for taken, top in pairs if taken is not None and top]

@@ -16,16 +16,14 @@ _TIE = 1e-4
 
 
 def probe_weights(identity: Identity, expected: Expected) -> Probe:
-    """The first server to pass sets what the others, and later runs, are held to."""
-    differences = [identity.difference(each) for each in expected.identities]
-    is_other = bool(differences) and all(differences)
-    if not is_other or "weights" in expected.settings.ignore_probes:
-        name = recognise(identity, expected.identities)
-    if is_other:
+    is_known = expected.knows(identity)
+    difference = "" if is_known else identity.difference(expected.identities[-1])
+    name = recognise(identity, expected.identities) if expected.accepts(identity) else ""
+    if not is_known:
         return Probe(
             name="weights",
             outcome="failed",
-            detail=f"Beside the servers that this output has used, it has {differences[-1]}.",
+            detail=f"Beside the servers that this output has used, it has {difference}.",
             fix="Serve the same model again, or set a new `model.version` to make every reply "
             "anew. To mix them knowingly, run once with `server.ignore_probes: [weights]`.",
         )
