@@ -254,11 +254,11 @@ def short_nights(world, slots=None):
 @scenario
 def changed_before_the_deadline(world, slots=None):
     """A refresh that is stopped still publishes, seconds after its server got other weights."""
-    world.fleet(slots := slots or width(world, 512), servers=1)
+    world.fleet(slots := slots or 8 * width(world, 64), servers=1)
     world.prompts("d", 8 * slots + 200)
     world.run()
     world.project.set(schedule={"max_duration": "115s"})
-    world.at(85, lambda: world.serve(Model(weights="second")))
+    world.at(62, lambda: world.serve(Model(weights="second")))
     night = world.run(refresh=1)
     assert any(each.weights == "second" for each in night.delivered)
     assert {each.weights for each in published(world)} == {"first"}
