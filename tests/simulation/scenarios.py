@@ -119,11 +119,18 @@ def fifth_bad(world, slots=None):
 def all_bad(world, slots=None):
     slots = slots or width(world)
     _, since = _turning_bad(world, 1, 0, slots)
+    # Replies of one length that were sent together end in the same instant.
+    last = max(each.delivered for each in since)
+    before = sum(each.delivered < last - 0.01 for each in since)
     if len(world.servers) == 1:
-        assert len(since) <= 32 + slots / 16, len(since)  # some arrive in the same instant
-        return {"slots": slots, "replies on one server": len(since)}
+        assert before < 32, before
+        return {
+            "slots": slots,
+            "replies on one server": len(since),
+            "before the last instant": before,
+        }
     # The fastest server is only a suspect, until a second one has shown the same.
-    assert len(since) <= slots / 4, len(since)
+    assert len(since) <= 256, len(since)
     return {"slots": slots, "replies on several": len(since)}
 
 
