@@ -2,7 +2,6 @@
 replies that it spoiled."""
 
 import asyncio
-import logging
 from collections import Counter
 from collections.abc import Callable
 
@@ -13,8 +12,6 @@ from draftset.generation.standouts import Standouts
 from draftset.store.disowned import Period
 from draftset.store.store import Store
 from draftset.wording import duration
-
-logger = logging.getLogger(__name__)
 
 
 class Oversight:
@@ -51,7 +48,7 @@ class Oversight:
 
     def saw_swap(self, server: Server, since: float, difference: str) -> None:
         self._disown(server, since, rejects_only=False)
-        self._tell(
+        self.notices.append(
             f"{server.name} changed in mid-run: it has {difference}. Its replies of the last "
             f"{duration(self._clock.now() - since)} are not used, and are made again."
         )
@@ -81,14 +78,12 @@ class Oversight:
         self.unprobed.append(server)
         self._offences[server.name] += 1
         if self._offences[server.name] == 1:
-            self._tell(f"{server.name} was set aside, and its rejects are made again. {why}")
+            self.notices.append(
+                f"{server.name} was set aside, and its rejects are made again. {why}"
+            )
 
     def _disown(self, server: Server, since: float, *, rejects_only: bool) -> None:
         now = self._clock.now()
         period = Period(server=server.name, since=since, until=now, rejects_only=rejects_only)
         self._unsaved.append(period)
         self.on_disown(period)
-
-    def _tell(self, notice: str) -> None:
-        logger.warning("%s", notice)
-        self.notices.append(notice)
