@@ -30,7 +30,7 @@ def check(world, night, release_before):
         _the_release_is_whole(world.project.release())
         rows = published(world)
         _it_is_of_one_model_or_says_so(rows, night)
-        if not night.run.results.interruptions:  # a deadline still cuts the long replies off
+        if not world.met_a_deadline:  # which still loses the long replies that are under way
             _it_is_a_fair_sample_or_says_so(world, rows, night)
 
 

@@ -13,6 +13,7 @@ from tests.simulation.model import Model, speak
 from tests.simulation.rank import Rank
 
 OUR_PROMPTS = "ask "  # every dataset prompt begins so, and no probe does
+_AT_THE_END = ("empty_answer", "leaked_marker", "stray_token")
 _OTHER_TEMPLATE = "<|im_system|>system<|im_middle|>be brief<|im_end|>"
 
 
@@ -91,6 +92,8 @@ class Server:
         fate = self.model.fate(world.seed, asked, world.times_asked[asked])
         ids, message = speak(fate, self.model.length(world.chance), world.chance)
         said = [] if fate == "error" else ids[: body["max_tokens"]]
+        if fate in _AT_THE_END and len(said) < len(ids) - (fate != "empty_answer"):
+            fate = ""  # the limit cut it before it went wrong
         origin = self.url, asked, fate, self.model.weights, self.template
         made = Made(*origin, len(ids), world.now, prompt_ids, said)
         world.begin(made)

@@ -14,6 +14,7 @@ from draftset.flows.regenerate import regenerate
 from draftset.pipeline import reports
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.run import Run
+from draftset.pipeline.state import Ending
 from draftset.pipeline.summary import Summary
 from draftset.servers.chat import Completion
 from draftset.servers.connection import Connection
@@ -63,6 +64,7 @@ class World:
         self.made = []
         self.times_asked = Counter()
         self.refreshes = 0
+        self.met_a_deadline = False
         self._loop = VirtualLoop(0.0)
         self._events = {}
         self._timers = []
@@ -125,6 +127,7 @@ class World:
         with self._wired():
             summary = self._loop.run_until_complete(_perform(run))
         alerts += [summary.alert] if summary.alert else []
+        self.met_a_deadline |= run.state.ending is Ending.STOPPED
         night = Night(run, summary, self.made[earlier:], alerts)
         rules.check(self, night, before)
         return night
