@@ -16,6 +16,7 @@ _PROXY = (
 )
 _FIXES = {
     "request_timeout": "Raise `server.request_timeout`.",
+    "outage": "The server's log may say why it went down.",
     "nan": "The server's log may say why its long replies end in a NaN.",
     "aborted": "The server's log may say why it aborts them; a full KV cache is one cause.",
 }
@@ -35,7 +36,7 @@ class FailedTries:
         for pair in attempt.failed_tries.split():
             cause, count = pair.split(":")
             self.by_cause[cause] += int(count)
-            if attempt.lost_seconds and cause not in ("busy", "outage", "withdrawn"):
+            if attempt.lost_seconds and cause not in ("busy", "withdrawn"):
                 self._long_causes[cause] += int(count)
         if attempt.lost_seconds:
             self._lost_seconds.append(attempt.lost_seconds)

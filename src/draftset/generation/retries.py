@@ -68,10 +68,10 @@ class Tries:
             return None
         if isinstance(fault, Busy):
             return await self._after_refusal(fault, server)
+        if seconds >= max(server.capacity.typical_seconds, _AT_ONCE_SECONDS):
+            self._lost_seconds = max(self._lost_seconds, seconds)
         if await server.works():
             self._failed[fault.cause] += 1
-            if seconds >= max(server.capacity.typical_seconds, _AT_ONCE_SECONDS):
-                self._lost_seconds = max(self._lost_seconds, seconds)
             return await self._spend_a_try(fault, server)
         self._failed["outage"] += 1
         if await server.went_down():
