@@ -15,6 +15,9 @@ FinishReason: TypeAlias = Literal["stop", "length", "error", "crash", "too_long"
 
 NO_IDS: TokenIds = np.empty(0, np.int32)
 
+# SGLang takes prompts of under context - 6 tokens, and may cut a longer one to that.
+CONTEXT_MARGIN = 6
+
 
 class Conversation(Struct, frozen=True):
     """One source row as OpenAI-style messages, its recorded answers and tool results included.

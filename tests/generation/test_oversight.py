@@ -12,6 +12,7 @@ from draftset.errors import DraftsetError
 from draftset.servers.connection import Connection
 from tests.contract.wire import Wire
 from tests.rig import TINY_KIMI
+from tests.rig.project import wait_for
 
 pytestmark = pytest.mark.slow
 CHANGES = [
@@ -35,9 +36,7 @@ async def once_replies_came(project, count):
         run = getattr(project, "live_run", None)
         return sum(each.replies for each in run.state.progress.values()) if run else 0
 
-    async with asyncio.timeout(120):
-        while replies() < count:
-            await asyncio.sleep(0.01)
+    await asyncio.to_thread(wait_for, lambda: replies() >= count, 120)
 
 
 async def test_one_bad_server_of_four_is_set_aside_and_its_rejects_made_again(project, scripted):
@@ -210,10 +209,12 @@ async def test_dropped_connections_do_not_blame_a_prompt_for_good(project, scrip
     project.prompts("a", 1)
     run = asyncio.create_task(project.generate())
     server.rule("question", fault="hang", times=4)
+
+    def is_in_flight():
+        return any(each["ended"] is None for each in server.requests(probes=False))
+
     for _ in range(4):
-        async with asyncio.timeout(60):
-            while not any(each["ended"] is None for each in server.requests(probes=False)):
-                await asyncio.sleep(0.02)
+        await asyncio.to_thread(wait_for, is_in_flight, 60)
         server.rule("2+2", fault="reset", times=1)
         server.outage(0)
     assert await run == {}

@@ -11,7 +11,7 @@ from draftset.cli.arguments import is_recipe, output_folder, stored_recipe
 from draftset.cli.terminal import safe
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.last_rules import last_rules
-from draftset.ledger.walk import UNFIT, reason_to_reject
+from draftset.ledger.walk import is_disowned, reason_to_reject
 from draftset.model import tokenizer_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe
@@ -60,7 +60,7 @@ def _matching(
 
     def is_wanted(head: AttemptHead, name: str) -> bool:
         reason = reason_to_reject(head, name not in drops_cut)
-        if head.key in answered or disowned.holds(head, reason not in ("", *UNFIT)):
+        if head.key in answered or is_disowned(head, reason, disowned):
             return False
         answered.add(head.key)
         return bool(reason or not rejected) and dataset in (None, name)

@@ -28,9 +28,8 @@ class Tally:
         self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
         self._first_reasons: Counter[str] = Counter()
-        self._newest_reasons: Counter[str] = Counter()
         self._refreshes: dict[float, Counter[str]] = defaultdict(Counter)  # rejected, by round
-        self._rounds: dict[float, Counter[str]] = defaultdict(Counter)
+        self._rounds: dict[float, Counter[str]] = defaultdict(Counter)  # newest attempts' reasons
         self._identities: Counter[str] = Counter()
         self._tries = FailedTries()
         self._counts: Counter[str] = Counter()
@@ -126,7 +125,6 @@ class Tally:
 
     def _judge_newest(self, step: Step) -> None:
         newest, reason = step.newest, "" if step.newest_reason in UNFIT else step.newest_reason
-        self._newest_reasons[reason] += 1
         self._rounds[newest.round][reason] += 1
         self._tries.add(newest)
         if reason:
@@ -162,7 +160,7 @@ class Tally:
         )
 
     def _gate(self, reason: str, limit: float) -> Gate:
-        total, count = self._reasons.total(), self._newest_reasons[reason]
+        total, count = self._reasons.total(), sum(each[reason] for each in self._rounds.values())
         # A failed refresh stays failed, whatever rounds follow. New prompts may just be harder.
         latest = max(self._rounds, default=0)
         rounds = [

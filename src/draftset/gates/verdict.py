@@ -14,11 +14,10 @@ from draftset.families.tokenizer import ChatTokenizer
 from draftset.families.vocabulary import Vocabulary
 from draftset.gates.loops import is_said_twice, loops
 from draftset.gates.noise import is_garbled, is_random
-from draftset.records import Call, Reply, View
+from draftset.records import CONTEXT_MARGIN, Call, Reply, View
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
 _RULES_VERSION = 3
-_ROOM_AFTER_TRUNCATION = 6  # SGLang cuts a prompt to this much less than the context
 
 
 class Rules(Struct, frozen=True, dict=True):
@@ -74,7 +73,7 @@ def _text(view: View) -> str:
 def _truncated_prompt(rules: Rules, call: Call, reply: Reply) -> bool:
     """With --allow-auto-truncate the model continues a prompt that has lost its end."""
     endings = rules.vocabulary.prompt_endings
-    if not (endings and reply.exact and len(reply.output_ids) <= _ROOM_AFTER_TRUNCATION):
+    if not (endings and reply.exact and len(reply.output_ids) <= CONTEXT_MARGIN):
         return False
     prompt = reply.prompt_ids
     return all(tuple(prompt[len(prompt) - len(ending) :]) != ending for ending in endings)

@@ -44,7 +44,6 @@ class RemoteServer(Server):
         self._canary: asyncio.Task[bool] | None = None
         self._away_since = clock.monotonic()
         self._barred_until = 0.0
-        self._is_down = False
         self._confirmed = _Moment(0, 0)
         self._confirming = asyncio.Lock()
 
@@ -53,11 +52,8 @@ class RemoteServer(Server):
             self._canary = asyncio.create_task(self._answers_a_plain_question())
         return await asyncio.shield(self._canary)
 
-    async def went_down(self) -> bool:
-        return self._is_down
-
     async def confirm(self) -> None:
-        if self._is_down or not self.identity:
+        if self.is_down or not self.identity:
             return
         async with self._confirming:
             if self.last_reply >= self._confirmed.monotonic:
@@ -111,7 +107,7 @@ class RemoteServer(Server):
             self.distrust(checkup.failure)
             self.failed_probe = checkup.is_healthy
         elif self.engine is None and self.clock.monotonic() >= self._barred_until:
-            self._checkup, self._is_down = checkup, False
+            self._checkup, self.is_down = checkup, False
             self._adopt(checkup.identity)
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
@@ -184,16 +180,16 @@ class RemoteServer(Server):
                     return True
             except Disconnected as fault:  # it may come back as another server
                 self.distrust(f"It cannot be reached: {fault}")
-                self._is_down = True
+                self.is_down = True
                 with suppress(Fault):
-                    self._is_down = bool(await self._endpoint.trouble())
+                    self.is_down = bool(await self._endpoint.trouble())
             except (Fault, TimeoutError) as fault:
                 problem = str(fault) or "no reply"
             if self.last_reply > started + 0.1 and self.engine is not None:
                 return True
         if self.engine is not None:
             self.distrust(f"It fails on a plain question: {problem}")
-            self._is_down = True
+            self.is_down = True
         return False
 
     async def _check_for_a_hang(self) -> None:
@@ -201,10 +197,10 @@ class RemoteServer(Server):
         for _ in range(2):
             with suppress(Fault):
                 if problem := await self._endpoint.trouble():  # it may be finishing its requests
-                    self._is_down = True
+                    self.is_down = True
                     self.distrust(f"No reply has come for a while, and {problem}.")
                 return
-        self._is_down = True
+        self.is_down = True
         self.distrust("It has stopped answering.")
         self.give_up_requests()
 

@@ -74,7 +74,7 @@ class Tries:
             self._failed[fault.cause] += 1
             return await self._spend_a_try(fault, server)
         self._failed["outage"] += 1
-        if await server.went_down():
+        if server.is_down:
             return self._count_a_crash(seconds)
         return await self._spend_a_try(fault, server)
 

@@ -25,6 +25,7 @@ class Server:
         self.suspects: Counter[int] = Counter()  # seated calls, by the crashes that they saw
         self.absence = ""  # why it is away
         self.failed_probe = False
+        self.is_down = False  # it has crashed or hangs, and has not just dropped a connection
         self.has_left = False
         self.last_reply = self.clock.monotonic()
         self.swapped = -math.inf  # when it was last found to have other weights or another template
@@ -75,10 +76,6 @@ class Server:
 
     async def works(self) -> bool:
         """After a failed request: was it the request's fault, rather than the server's?"""
-        return True
-
-    async def went_down(self) -> bool:
-        """When it does not work: has it crashed, or did only a connection drop?"""
         return True
 
     async def confirm(self) -> None:

@@ -22,6 +22,10 @@ def reason_to_reject(attempt: AttemptHead, keeps_cut: bool) -> str:
     return attempt.verdict or ("truncated" if is_dropped else "")
 
 
+def is_disowned(attempt: AttemptHead, reason: str, disowned: Disowned) -> bool:
+    return disowned.holds(attempt, is_reject=reason not in ("", *UNFIT))
+
+
 @dataclass(frozen=True)
 class Redo:
     """Which stored calls a run makes again, besides errors and replies cut by a lower limit."""
@@ -61,9 +65,6 @@ class Lookup:
 
     def reason(self, attempt: AttemptHead) -> str:
         return reason_to_reject(attempt, self.keeps_cut)
-
-    def is_disowned(self, attempt: AttemptHead) -> bool:
-        return self.disowned.holds(attempt, self.reason(attempt) not in ("", *UNFIT))
 
     def current(self, attempts: Sequence[AttemptHead]) -> AttemptHead:
         """The newest kept attempt, or else the newest."""
@@ -156,7 +157,9 @@ class Walk:
         lookup = self._lookup
         attempts: Sequence[AttemptHead] = lookup.index.attempts(self.missing_key)
         if lookup.disowned.periods:
-            attempts = [each for each in attempts if not lookup.is_disowned(each)]
+            attempts = [
+                a for a in attempts if not is_disowned(a, lookup.reason(a), lookup.disowned)
+            ]
         if lookup.stand_ins and self.sample == 0:
             imported = lookup.index.attempts(self._key(lookup.stand_ins))
             attempts = [*(each for each in imported if not lookup.reason(each)), *attempts]

@@ -4,7 +4,6 @@ import asyncio
 import logging
 
 from draftset.errors import DraftsetError
-from draftset.gates.verdict import Rules
 from draftset.generation.progress import Phase, Progress
 from draftset.ledger.ledger import Ledger
 from draftset.model import Model
@@ -55,7 +54,7 @@ def _ledger(selection: Selection, run: Run) -> Ledger:
         sampling=sampling,
         gates=recipe.gates_of(name),
         store=run.store,
-        rules=Rules.of(run.model.tokenizer),
+        rules=run.rules,
         keys=imported if is_import else Keys.generated(recipe.model, sampling),
         stand_ins=imported if recipe.use_imported and not is_import else None,
         pilot=run.order.pilot,

@@ -58,6 +58,10 @@ class Run:
         key = api_key_of(self.recipe, self._secrets)
         return Launch(self.recipe, self.model.family, key, self.clock)
 
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.of(self.model.tokenizer)
+
     @property
     def names(self) -> dict[str, str]:
         return {name: name for name in self.recipe.datasets}
@@ -75,7 +79,7 @@ class Run:
                     self.store.require()
                     await asyncio.to_thread(self.store.journal.copy_to_segments)
                 if self.order.action != "check":
-                    remember_rules(self.store, Rules.of(self.model.tokenizer))
+                    remember_rules(self.store, self.rules)
                 self.state.phase = Phase.READING
                 await flow(self, tasks)
                 if self.order.action == "generate":

@@ -132,7 +132,7 @@ class Shrinkage:
         return [f"Warning: {line}" for line in lines]
 
     def _damage(self, name: str) -> str:
-        if name not in self._before or self._order.allow_shrink:
+        if self._order.allow_shrink:
             return ""
         before, now = self._before[name].survey, self._surveys[name]
         signs = signs_of_damage(before, now, shrank(before.conversations, now.conversations))

@@ -52,12 +52,12 @@ class Releases:
 
     def older(self) -> list[str]:
         """All but the latest, oldest first."""
-        latest = latest_id(self._output)
-        return [name for name in self._published() if name != latest]
+        return self._but_the_latest(self._published())
 
     def prune(self, keep: int | None, spared: Container[str] = ()) -> list[str]:
         """Also clears away what a killed run left half written."""
-        published, older = self._published(), self.older()
+        published = self._published()
+        older = self._but_the_latest(published)
         surplus = older[: max(0, len(older) - (keep - 1))] if keep else []
         pruned = [name for name in surplus if name not in spared]
         for name in (set(self._names()) - set(published)) | set(pruned):
@@ -69,6 +69,10 @@ class Releases:
     def _names(self) -> list[str]:
         """Only folders named as we name them: a user's own are not ours to remove."""
         return [name for name in self.folder.names() if re.fullmatch(_ID, name)]
+
+    def _but_the_latest(self, names: list[str]) -> list[str]:
+        latest = latest_id(self._output)
+        return [name for name in names if name != latest]
 
     def _published(self) -> list[str]:
         return [name for name in self._names() if (self.folder / name).exists("manifest.json")]

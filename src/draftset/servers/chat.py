@@ -7,10 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, Message, Reply, ToolCall, View
+from draftset.records import CONTEXT_MARGIN, Call, Message, Reply, ToolCall, View
 from draftset.servers.connection import Connection
 from draftset.servers.engine import (
-    CONTEXT_MARGIN,
     Fault,
     Invalid,
     finish_reason,

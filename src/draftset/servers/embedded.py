@@ -10,8 +10,8 @@ from typing import Any
 
 from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, Reply, TokenIds
-from draftset.servers.engine import CONTEXT_MARGIN, Fault, too_long
+from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds
+from draftset.servers.engine import Fault, too_long
 
 _GATHER_SECONDS = 0.05
 

@@ -6,9 +6,6 @@ import numpy as np
 
 from draftset.records import Call, FinishReason, Reply, TokenIds
 
-# SGLang takes prompts of under context - 6 tokens.
-CONTEXT_MARGIN = 6
-
 
 class Engine(Protocol):
     async def generate(self, call: Call, begun: Reply | None = None) -> Reply:

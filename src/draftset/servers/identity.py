@@ -16,6 +16,7 @@ from draftset.servers.chat import Completion, request_body
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Fault, Invalid
 from draftset.servers.logprobs import continuations
+from draftset.servers.probe_client import QUESTION, SECONDS
 
 # Each can go on in many ways, so that two models seldom agree on the odds.
 _OPENINGS = [
@@ -33,10 +34,9 @@ _OTHER_WEIGHTS = 0.15  # docs/gates.md has the distances that were measured
 _TALK: list[Message] = [
     {"role": "user", "content": "Hello."},
     {"role": "assistant", "content": "Hello! How can I help?"},
-    {"role": "user", "content": "What is 2+2?"},
+    *QUESTION,
 ]
 _DATE = re.compile(rf"\d+|\b({'|'.join(calendar.month_abbr[1:])})[a-z]*\b")
-_SECONDS = 600  # a full server makes us wait for a slot
 
 
 class Identity(BaseModel, frozen=True):
@@ -107,7 +107,7 @@ async def read_identity(connection: Connection, model: str, tokenizer: ChatToken
 
 async def _odds(connection: Connection, model: str) -> list[dict[str, float]]:
     options = {"max_tokens": 1, "temperature": 1, "logprobs": _CANDIDATES}
-    texts = await continuations(connection, model, _OPENINGS, options, _SECONDS)
+    texts = await continuations(connection, model, _OPENINGS, options, SECONDS)
     return [{t: round(math.exp(p), 6) for t, p in text[0].likeliest.items()} for text in texts]
 
 
@@ -115,14 +115,14 @@ async def _prompt(connection: Connection, model: str, tokenizer: ChatTokenizer) 
     """The server's, or ours if it gives no ids: then it is we who render."""
     call = Call(_TALK, [], {}, {}, thinking=False, max_tokens=1)
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(SECONDS):
             body = request_body(model, call)
             ids = (await connection.generate("/v1/chat/completions", body, Completion)).prompt_ids
         return tokenizer.decode(ids or tokenizer.prompt_ids(call).tolist())
     except (Invalid, TemplateError):
         return ""
     except TimeoutError:
-        raise Fault(f"no reply after {_SECONDS} s") from None
+        raise Fault(f"no reply after {SECONDS} s") from None
 
 
 def _differ(ours: str, theirs: str) -> bool:

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from draftset.records import CONTEXT_MARGIN
 from draftset.servers.connection import Connection
-from draftset.servers.engine import CONTEXT_MARGIN
 
 
 class ServerInfo(BaseModel, frozen=True):

@@ -8,10 +8,9 @@ import numpy as np
 from msgspec import Struct, structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import NO_IDS, Call, Reply, TokenIds, Tool
+from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, TokenIds, Tool
 from draftset.servers.connection import Connection
 from draftset.servers.engine import (
-    CONTEXT_MARGIN,
     Fault,
     Invalid,
     finish_reason,
