@@ -94,6 +94,7 @@ class Server:
         said = [] if fate == "error" else ids[: body["max_tokens"]]
         if fate in _AT_THE_END and len(said) < len(ids) - (fate != "empty_answer"):
             fate = ""  # the limit cut it before it went wrong
+            message["content"] = message["content"].removesuffix("</think>")
         origin = self.url, asked, fate, self.model.weights, self.template
         made = Made(*origin, len(ids), world.now, prompt_ids, said)
         world.begin(made)
