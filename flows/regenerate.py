@@ -14,6 +14,7 @@ from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan, 
 from draftset.pipeline.publisher import Publisher, tokenize
 from draftset.pipeline.run import Run
 from draftset.pipeline.servers import Servers
+from draftset.pipeline.upkeep import merge, tidy
 
 
 async def regenerate(run: Run, tasks: Conductor) -> None:
@@ -28,6 +29,7 @@ async def regenerate(run: Run, tasks: Conductor) -> None:
             await tasks.one(servers.probes)
             await tasks.try_each(servers.generate, plans)
         await tasks.one(servers.server_down)
+    await tasks.one(merge, run)
 
     async with Publisher(run) as publisher:
         accounts = await tasks.each(gate, publisher.ledgers, run.model, run.commands)
@@ -35,6 +37,7 @@ async def regenerate(run: Run, tasks: Conductor) -> None:
         piles = await tasks.each(tokenize, passed, publisher.layout)
         await tasks.one(publisher.publish, piles)
         await tasks.try_each(publisher.export, publisher.exports)
+        await tasks.one(tidy, run)
 
 
 @flow(name="draftset-run", persist_result=False, **HOOKS)

@@ -16,6 +16,10 @@ class Clock:
     tick: float = 0.5  # between looks at the deadline, the ceiling and the servers' load
     seal_on_s3: float = 20
     seal_in_folder: float = 300  # there a journal is as safe as a segment
+    chunk: float = 12  # between two looks at a growing reply
+    token: float = 0.1  # what one takes, until a server's first reply has shown it
+    save_beginnings: float = 15  # the journal is synced as often
+    stall: float = 180  # a stream that is silent for this long has hung
     longest_retry_pause: float = 5
     health_answer: float = 30  # SGLang's /health generates a token, and gives up after 20 s
     load_answer: float = 5

@@ -39,6 +39,10 @@ class StopCause(StrEnum):
     UNFINISHED = "The store does not have every reply yet."
 
     @property
+    def was_asked_for(self) -> bool:
+        return self in (StopCause.REQUEST, StopCause.SUSPENSION)
+
+    @property
     def needs_attention(self) -> bool:
         return self in (StopCause.NO_SERVER, StopCause.LOST_LEASE)
 

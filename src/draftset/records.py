@@ -70,12 +70,17 @@ class Reply(Struct, frozen=True, eq=False):
     view: View = View()
     exact: bool = True
     verify_steps: int = 0  # passes of the target model, when the server decodes with a draft
-    context_limit: int = 0  # what a `too_long` prompt ran into
+    context_limit: int = 0  # what a `too_long` prompt ran into, or a reply that the server cut
     error: str = ""
 
     @classmethod
     def failed(cls, finish_reason: FinishReason, error: str, context_limit: int = 0) -> "Reply":
         return cls(finish_reason, NO_IDS, NO_IDS, error=error, context_limit=context_limit)
+
+    def cut_by(self, call: Call, context: int) -> int:
+        """The server's `context` if the reply ends short of both a stop token and `max_tokens`."""
+        is_short = self.finish_reason == "length" and len(self.output_ids) < call.max_tokens
+        return context if is_short else 0
 
 
 class Origin(Struct, frozen=True):
@@ -85,7 +90,8 @@ class Origin(Struct, frozen=True):
     identity: str = ""  # the weights and the chat template that the server had
     round: float = 0.0  # when the run began that drew this call. A retry stays in its round.
     failed_tries: str = ""  # by cause, as "busy:17 proxy_timeout:2"
-    lost_seconds: float = 0.0  # how long a try ran that was cut off in a long reply
+    lost_seconds: float = 0.0  # how long a try ran whose long reply had to be started again
+    begun_on: str = ""  # a line for each earlier part: when its last token came, and its server
 
 
 class Attempt(Struct, frozen=True, eq=False):

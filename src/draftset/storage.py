@@ -3,7 +3,7 @@
 Writes are atomic, and a failure is never mistaken for a missing file.
 """
 
-import glob
+import errno
 import os
 import shutil
 import time
@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TypeVar
@@ -30,6 +29,11 @@ _READS_AHEAD = 8
 _UPLOAD_SECONDS = 60
 _SLOWEST_BYTES_PER_SECOND = 100_000
 _ABANDONED_SECONDS = 3600
+_TRIAL = ".trial"
+# Some S3 stores refuse the checksum headers that botocore adds unasked.
+_ONLY_REQUIRED_CHECKSUMS = dict.fromkeys(
+    ("request_checksum_calculation", "response_checksum_validation"), "when_required"
+)
 
 
 class Folder:
@@ -131,13 +135,19 @@ class Folder:
                     with self._draft_beside(name) as draft:
                         draft.write_bytes(data)
                         _flush_to_disk(draft)
-                        os.link(draft, self.path(name))
+                        _link(draft, Path(self.path(name)))
                 else:
                     seconds = _patience(len(data))
                     self._fs.pipe_file(self.path(name), data, mode="create", timeout=seconds)
             except OSError as error:
                 if isinstance(error, FileExistsError) or _lost_a_race(error):
                     return False
+                if error.errno == errno.ENOSYS and not self.is_local:
+                    raise InputError(
+                        f"Cannot take a lease at {self}: this S3 store has no conditional writes "
+                        "(If-None-Match), which keep two runs apart.\n"
+                        "  Upgrade the store, or put the output in a folder."
+                    ) from error
                 raise
         return True
 
@@ -145,26 +155,42 @@ class Folder:
         """Remove a file or a whole folder, if it is there."""
         with self._errors("remove", name), suppress(FileNotFoundError):
             if not self.is_local:
-                if files := self._fs.find(self.path(name)):
-                    self._fs.rm([glob.escape(file) for file in files])
+                list(read_ahead(self, self._fs.rm_file, self._fs.find(self.path(name))))
             elif Path(self.path(name)).is_dir():
                 shutil.rmtree(self.path(name))
             else:
                 Path(self.path(name)).unlink()
 
-    def clear_drafts(self) -> None:
+    def remove_files(self, names: Iterable[str]) -> None:
+        """One request each: S3 answers a batch with success even if it refuses every file."""
+
+        def remove(name: str) -> None:
+            with self._errors("remove", name), suppress(FileNotFoundError):
+                self._fs.rm_file(self.path(name))
+
+        list(read_ahead(self, remove, names))
+
+    def check_removing(self) -> None:
+        """Before files are replaced by a copy, which would else stay beside them."""
+        self.write(_TRIAL, b"")
+        self.remove_files([_TRIAL])
+
+    def clear_drafts(self, *, at_once: bool = False) -> None:
         """Remove the files that killed writes left here. A recent one may still be in use."""
         for draft in Path(self.url).glob(".*.draft") if self.is_local else ():
             with suppress(OSError):
-                if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                if at_once or time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                     draft.unlink()
 
-    @cached_property
+    @property
     def _fs(self) -> Any:
         if self.is_local:
             return fsspec.filesystem("file")
-        # A cached listing would hide another machine's lease and segments.
-        return fsspec.filesystem("s3", use_listings_cache=False, **self.options)
+        config = _ONLY_REQUIRED_CHECKSUMS | self.options.get("config_kwargs", {})
+        # A cached listing would hide another machine's lease and segments. fsspec keeps a client
+        # for each set of arguments, and a client reads the keys only once.
+        ours = {"use_listings_cache": False, "listings_expiry_time": _keys_renewed()}
+        return fsspec.filesystem("s3", **self.options | ours | {"config_kwargs": config})
 
     @contextmanager
     def _draft_beside(self, name: str) -> Iterator[Path]:
@@ -209,6 +235,24 @@ def read_ahead(folder: Folder, read: Callable[[T], R], items: Iterable[T]) -> It
             if len(pending) == _READS_AHEAD:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _link(draft: Path, path: Path) -> None:
+    """SMB and many FUSE mounts have no hard links."""
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        with path.open("xb") as file:
+            file.write(draft.read_bytes())
+
+
+def _keys_renewed() -> float:
+    with suppress(OSError):
+        path = Path(os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials")
+        return path.expanduser().stat().st_mtime
+    return 0
 
 
 def _patience(size: int) -> float:

@@ -63,9 +63,15 @@ async def test_new_replies_are_stored_and_read_beside_the_old_ones(old, scripted
     old.set(server={"urls": [server.url]}).prompts("new", 3)
     await old.generate()
     accounts = old.publish().manifest.datasets
-    assert [row for row in old.rows() if row["dataset"] not in ("late", "new")] == before
+    after = [row for row in old.rows() if row["dataset"] not in ("late", "new")]
+    for was, now in zip(before, after, strict=True):
+        if was["finish_reason"] == "length":  # its server cut it, and this one finishes it
+            assert now["input_ids"][: was["seq_len"]] == was["input_ids"]
+            assert now["finish_reason"] == "stop"
+        else:
+            assert now == was
     assert {each.server for each in old.store.newest_first()} == {"", server.url}
-    assert [name for name, each in accounts.items() if each.replies.identities] == ["new"]
+    assert {name for name, each in accounts.items() if each.replies.identities} == {"chat", "new"}
     assert json.loads(Path(old.output, "store/format.json").read_text()) == {"format_version": 2}
 
 

@@ -6,6 +6,7 @@ import urllib.request
 from dataclasses import dataclass
 
 from tests.rig.processes import LOOPBACK
+from tests.rig.recorded import events
 
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "What is the weather in Paris?"}]
@@ -29,14 +30,17 @@ class Wire:
             response = error
         with response:
             text = response.read().decode()
+        if response.headers.get_content_type() == "text/event-stream":
+            return response.status, events(text)
         is_json = "json" in response.headers.get("Content-Type", "") and text
         return response.status, json.loads(text) if is_json else text
 
     def chat(self, **body):
         return self.send(CHAT, {"model": "tiny", "messages": QUESTION, "temperature": 0} | body)
 
-    def generate(self, input_ids, rid=None, **sampling):
+    def generate(self, input_ids, rid=None, stream=False, **sampling):
         body = {"input_ids": input_ids, "sampling_params": {"temperature": 0} | sampling}
+        body |= {"stream": True} if stream else {}
         return self.send("/generate", body | ({"rid": rid} if rid else {}))
 
 

@@ -1,11 +1,13 @@
 """Conversations from the source file to the release's masks, on the chat and native engines."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from draftset.families.table import FAMILIES
-from draftset.ledger.turns import RecordedTurns, RegeneratedTurns
+from draftset.ledger.turns import RegeneratedTurns, turns_of
+from draftset.recipe.dataset import DatasetSettings
 from tests.ledger.talking import answer, exchange, row, run, supervised, text_of, user
 from tests.rig.scripted import Scripted
 from tests.rig.sglang import VERSIONS
@@ -20,10 +22,14 @@ def test_a_conversation_ends_when_a_tool_has_no_recorded_result_left():
     assert not RegeneratedTurns(source, None).advance(["a", "a", "a"], cut=False)
 
 
-def test_a_cut_reply_ends_a_regenerated_conversation_and_not_a_recorded_one():
+def recorded_turns(messages, max_turns):
+    settings = DatasetSettings(source="s", history="recorded", max_turns=max_turns)
+    return turns_of(SimpleNamespace(messages=messages), settings)
+
+
+def test_a_cut_reply_ends_a_regenerated_conversation():
     source = [user("q"), answer("a"), user("next")]
     assert not RegeneratedTurns(source, None).advance([], cut=True)
-    assert RecordedTurns(source, None).advance([], cut=True)
 
 
 @pytest.mark.parametrize(
@@ -31,16 +37,13 @@ def test_a_cut_reply_ends_a_regenerated_conversation_and_not_a_recorded_one():
 )
 def test_max_turns_spreads_over_a_recorded_trace(max_turns, asked):
     trace = [user("q"), *(m for n in range(9) for m in exchange(a=str(n))), answer("done")]
-    turns = RecordedTurns(trace, max_turns)
-    seen = [(turns.turn, len(turns.messages(None, KIMI)))]
-    while turns.advance([], cut=False):
-        seen.append((turns.turn, len(turns.messages(None, KIMI))))
+    seen = [(t.turn, len(t.messages(None, KIMI))) for t in recorded_turns(trace, max_turns)]
     assert seen == [(turn, 1 + 2 * turn) for turn in asked]
 
 
 def test_recorded_results_are_put_in_the_order_of_their_calls():
     calls, first, second = exchange(a="1", b="2")
-    messages = RecordedTurns([user("q"), calls, second, first], 1).messages(None, KIMI)
+    messages = recorded_turns([user("q"), calls, second, first], 1)[0].messages(None, KIMI)
     results = [(message["tool_call_id"], message["content"]) for message in messages[2:]]
     assert results == [("functions.a:0", "1"), ("functions.b:1", "2")]
 
@@ -51,7 +54,7 @@ def one_server():
         yield server
 
 
-@pytest.fixture(params=["1.0.1", "0.5.9"], ids=["chat", "native"])
+@pytest.fixture(params=["bare", "0.5.9"], ids=["chat", "native"])
 def server(request, one_server, project):
     one_server.set(dialect=request.param, context=32768)
     one_server.clear_rules()

@@ -24,11 +24,18 @@ FORWARDED_HEADERS = ("Authorization", "Content-Type")
 class Exchange:
     path: str
     request: Any  # the parsed body; None unless it is JSON
-    response: Any
+    response: Any  # of a stream, its last event
     status: int
 
 
+def events(stream):
+    lines = (line.removeprefix("data: ") for line in stream.splitlines())
+    return [json.loads(line) for line in lines if line not in ("", "[DONE]")]
+
+
 def _parsed(body):
+    if body.startswith(b"data: "):
+        return events(body.decode())[-1]
     try:
         return json.loads(body)
     except ValueError:

@@ -40,7 +40,7 @@ def outcomes(checkup):
 
 @pytest.mark.parametrize(
     ("dialect", "engine"),
-    [("vllm", "chat"), ("bare", "chat"), ("0.5.9", "native"), ("router", "native")],
+    [("vllm", "native"), ("bare", "chat"), ("0.5.9", "native"), ("router", "native")],
 )
 async def test_the_probes_pick_the_engine_and_need_no_information_endpoint(
     scripted, check, dialect, engine

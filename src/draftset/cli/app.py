@@ -32,6 +32,7 @@ app.command()(run.publish)
 app.command("import")(run.import_)
 app.command()(export.export)
 app.command()(diff.diff)
+app.command()(run.compact)
 app.command()(serve.serve)
 app.add_typer(server.app, name="server")
 

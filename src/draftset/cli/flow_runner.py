@@ -71,13 +71,13 @@ def served_model(url: str) -> str:
     return model
 
 
-def order_to_publish(output: str, partial: bool) -> Order:
+def order_to_publish(output: str, partial: bool, purpose: str = "To publish from") -> Order:
     if is_recipe(output):
         path, command = str(Path(output).absolute()), shlex.join(["draftset", "run", output])
         return Order(action="publish", recipe=path, command=command, partial=partial)
     store = Store(Folder(output))
     store.require()
-    recipe = stored_recipe(store, f"To publish from {store.output}")
+    recipe = stored_recipe(store, f"{purpose} {store.output}")
     here = recipe.output.model_copy(update={"path": store.output.url, "block": ""})
     return Order(
         action="publish", loaded=recipe.model_copy(update={"output": here}), partial=partial

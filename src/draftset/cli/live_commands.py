@@ -41,7 +41,7 @@ def throttle(
         str, typer.Argument(help="Requests per server. 0 pauses; `off` goes back to the recipe's.")
     ],
 ) -> None:
-    """Set a live run's ceiling. Requests in flight always finish."""
+    """Set a live run's ceiling. No token of the requests in flight is lost."""
     from draftset.cli.arguments import output_folder
     from draftset.generation.ceiling import set_throttle
     from draftset.store.store import Store
@@ -49,5 +49,8 @@ def throttle(
     if ceiling != "off" and not (ceiling.isdecimal() and len(ceiling) < 10):
         raise InputError(f"{ceiling!r} is not a ceiling. Give a number of requests, or `off`.")
     set_throttle(Store(output_folder(output)), None if ceiling == "off" else int(ceiling))
-    effects = {"off": "goes back to the recipe's ceiling", "0": "pauses once its requests finish"}
+    effects = {
+        "off": "goes back to the recipe's ceiling",
+        "0": "pauses, and keeps the tokens of its requests",
+    }
     print(f"The run {effects.get(ceiling, f'keeps to {ceiling} requests per server')}.")

@@ -39,7 +39,7 @@ def probe(
         raise InputError(f"The URL is wrong: {error}.") from None
     checkup = asyncio.run(probe_url(url, family, model, api_key_env))
     if as_json:
-        facts = checkup.model_dump(exclude={"tool_style"})
+        facts = checkup.model_dump(exclude={"route", "tool_style"})
         print(json.dumps({"ok": not checkup.failure} | facts, indent=1))
         raise typer.Exit(DraftsetError.exit_status if checkup.failure else 0)
     console, colours = Console(highlight=False), {"passed": "green", "failed": "red"}

@@ -1,4 +1,4 @@
-"""`draftset run`, `publish` and `import`: the commands that start a flow."""
+"""`draftset run`, `publish`, `compact` and `import`: the commands that change an output."""
 
 import re
 import shlex
@@ -111,6 +111,23 @@ def publish(
     flow_runner.start(
         "publish.publish_flow", order.model_copy(update={"allow_shrink": allow_shrink})
     )
+
+
+def compact(
+    output: Annotated[str, typer.Argument(help="A run's output, or its recipe.")],
+    drop_unused: Annotated[
+        bool,
+        typer.Option(
+            "--drop-unused",
+            help="Also remove the replies that neither the recipe nor a release uses.",
+        ),
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Merge the store's small segments. No run may be live."""
+    from draftset.cli.compact import compact_store
+
+    compact_store(output, drop_unused=drop_unused, dry_run=dry_run)
 
 
 def import_(

@@ -11,7 +11,7 @@ from draftset.cli.arguments import is_recipe, output_folder, stored_recipe
 from draftset.cli.terminal import safe
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.last_rules import last_rules
-from draftset.ledger.walk import is_disowned, reason_to_reject
+from draftset.ledger.lookup import is_disowned, reason_to_reject
 from draftset.model import tokenizer_of
 from draftset.recipe.loading import load_recipe
 from draftset.recipe.recipe import Recipe

@@ -1,13 +1,15 @@
-"""Tries that gave no reply. Those that end long replies bias the data, since the next try is
-sampled afresh and is kept only if it is short enough."""
+"""Tries that gave no reply. Where a long reply cannot go on from its last token, they bias the
+data, since the next try is sampled afresh and is likely to be shorter."""
 
 from collections import Counter
 from statistics import median
 
-from draftset.gates.account import CutOff
+from draftset.gates.account import CutOff, Replies
 from draftset.gates.limits import passes
 from draftset.store.attempts import AttemptHead
 from draftset.wording import counted, duration
+
+STARTED_AGAIN = "started_again"  # a stored part that the server could not go on from
 
 _HARMLESS_SHARE = 0.002
 _PROXY = (
@@ -36,7 +38,7 @@ class FailedTries:
         for pair in attempt.failed_tries.split():
             cause, count = pair.split(":")
             self.by_cause[cause] += int(count)
-            if attempt.lost_seconds and cause not in ("busy", "withdrawn"):
+            if attempt.lost_seconds and cause not in ("busy", "withdrawn", STARTED_AGAIN):
                 self._long_causes[cause] += int(count)
         if attempt.lost_seconds:
             self._lost_seconds.append(attempt.lost_seconds)
@@ -57,4 +59,14 @@ def describe_bias(dataset: str, cut_off: CutOff | None, replies: int) -> str:
         f"{dataset} has too few long replies: {cut_off.replies:,} of {counted(replies, 'call')} "
         f"were cut off after about {duration(cut_off.seconds)} ({cut_off.cause}), and sampled "
         f"again. {_FIXES.get(cut_off.cause, _PROXY)} Then --refresh 100% gives a fair sample."
+    )
+
+
+def describe_restarts(dataset: str, replies: Replies) -> str:
+    if not (count := replies.failed_tries.get(STARTED_AGAIN)):
+        return ""
+    return (
+        f"{dataset} leans towards short replies: {count:,} of {counted(replies.total, 'call')} "
+        "could not go on from their stored tokens, and were started again. Going on needs the "
+        "native engine, the same weights and no penalty. --refresh 100% gives a fair sample."
     )

@@ -1,16 +1,19 @@
 """Telling a reply that loops from one that is merely repetitive."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
 from draftset.records import TokenIds
 
 _ANCHOR_TOKENS = 4
+_WIDE_ANCHOR = 32
 _ANCHOR_PLACES = (1.0, 0.75, 0.5, 0.25)
 _PERIODS_TRIED = 6
 _PASSAGE_CHARS = 200
 _LARGEST_FIGURE = 4096  # tokens
+_STUCK_TOKENS = 1024
 _LETTERS = re.compile(r"[^\W\d_]+")
 
 
@@ -24,7 +27,7 @@ def loops(ids: TokenIds, text: str = "", *, cut: bool) -> bool:
         if at < 1:
             continue
         # The wide anchor finds a long period even when its last few tokens recur within it.
-        for width in {_ANCHOR_TOKENS, min(at, 32)}:
+        for width in {_ANCHOR_TOKENS, min(at, _WIDE_ANCHOR)}:
             for period in _periods(raw, at + _ANCHOR_TOKENS - width, width):
                 start, end = _stretch(ids, at, period)
                 span = end - start
@@ -32,6 +35,19 @@ def loops(ids: TokenIds, text: str = "", *, cut: bool) -> bool:
                     return True
                 if _is_excessive(span, period, len(ids)) and not _is_figure(span, text):
                     return True
+    return False
+
+
+def is_stuck(ids: TokenIds, decode: Callable[[TokenIds], str]) -> bool:
+    """Whether a reply that is still growing has repeated itself for longer than a sound one may,
+    so that it is not worth going on with. `loops` then rejects it."""
+    if len(ids) < _STUCK_TOKENS:
+        return False
+    for period in _periods(ids.tobytes(), len(ids) - _WIDE_ANCHOR, _WIDE_ANCHOR):
+        start, end = _stretch(ids, len(ids) - _ANCHOR_TOKENS, period)
+        repeats = 3 if period >= 512 else 5
+        if end == len(ids) and end - start >= max(_STUCK_TOKENS, repeats * period):
+            return not _is_figure(end - start, decode(ids[start:]))
     return False
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from draftset.gates.account import Account
-from draftset.gates.failed_tries import describe_bias
+from draftset.gates.failed_tries import describe_bias, describe_restarts
 from draftset.wording import counted
 
 
@@ -23,6 +23,7 @@ def remarks(name: str, account: Account) -> list[str]:
 def doubts(accounts: dict[str, Account]) -> list[str]:
     """What passes every gate, and may still make a worse draft."""
     lines = [describe_bias(n, e.replies.cut_off, e.replies.total) for n, e in accounts.items()]
+    lines += [describe_restarts(name, each.replies) for name, each in accounts.items()]
     return list(filter(None, [*lines, _describe_mix(accounts.values())]))
 
 

@@ -2,14 +2,13 @@
 
 import logging
 import math
-from typing import cast
 
 from msgspec.structs import replace
 
 from draftset.ledger.ledger import Ledger
 from draftset.model import Model
 from draftset.records import Attempt
-from draftset.store.attempts import IndexedAttempt, Judge, pack
+from draftset.store.attempts import Judge, Marks, pack, unpack
 from draftset.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -31,9 +30,12 @@ def split_again(attempt: Attempt, model: Model, rules: Judge) -> Attempt | None:
 
 def resplit(ledger: Ledger, model: Model) -> None:
     steps = (step for walks in ledger.walks() for w in walks for step in w.steps)
-    rejects = (cast(IndexedAttempt, step.newest) for step in steps if step.newest.verdict)
+    rejects = Marks()
+    for step in steps:
+        if step.newest.verdict:
+            rejects.add_attempt(step.newest)
     saved, journal = 0, ledger.store.journal
-    for attempt in ledger.store.attempts((each.segment, each.group, each.row) for each in rejects):
+    for attempt in map(unpack, ledger.store.find(rejects)):
         if mended := split_again(attempt, model, ledger.rules):
             journal.append(pack(mended, ledger.rules))
             saved += 1

@@ -10,8 +10,9 @@ from draftset.gates.account import LENGTH_BINS, Acceptance, Account, Gate, Repli
 from draftset.gates.failed_tries import FailedTries
 from draftset.gates.limits import limits_of, most_in_a_round, passes
 from draftset.ledger.ledger import Ledger
+from draftset.ledger.lookup import UNFIT
 from draftset.ledger.rows import rows_of
-from draftset.ledger.walk import UNFIT, Step, Walk
+from draftset.ledger.walk import Step, Walk
 from draftset.store.attempts import AttemptHead
 
 _POSITIONS = (2048, 8192)  # a draft trained on less than these does badly beyond them
@@ -40,9 +41,15 @@ class Tally:
         self._drafted: dict[int, Counter[str]] = defaultdict(Counter)
         self._rows = xxhash.xxh3_128()
         for walks in ledger.walks():
-            self._outcomes[_outcome(walks)] += 1
-            for walk in walks:
-                self._count_walk(walk)
+            standing = [walk.standing() for walk in walks]
+            self._outcomes[outcome := _outcome(standing)] += 1
+            self._counts["walks"] += len(walks)
+            self._counts["siblings"] += len(walks) ** 2
+            for walk, stands in zip(walks, standing, strict=True):
+                self._count_walk(stands, is_skipped=outcome in UNFIT)
+                for step in walk.steps:
+                    if step.reason not in UNFIT:
+                        self._judge_newest(step, older_stands=stands is not walk or not step.reason)
 
     def account(self) -> Account:
         """With no examples and no failure yet."""
@@ -83,14 +90,14 @@ class Tally:
             | {"thinking": sampling.thinking, "max_tokens": sampling.max_tokens}
         )
 
-    def _count_walk(self, walk: Walk) -> None:
+    def _count_walk(self, walk: Walk, *, is_skipped: bool) -> None:
         self._counts["missing"] += bool(walk.missing_key)
-        for position, step in enumerate(walk.steps):
+        for step in walk.steps:
             if step.reason not in UNFIT:
                 self._count_reply(step)
             else:
                 self.unfit.setdefault(step.reason, step.attempt)
-                self._counts[step.reason] += position > 0
+                self._counts[step.reason] += not is_skipped
         for row in rows_of(walk):
             self._counts["rows"] += 1
             self._counts["tokens"] += row.length
@@ -107,7 +114,6 @@ class Tally:
         self._reasons[step.reason] += 1
         self._first_reasons[step.first_reason] += 1
         self._counts["truncated"] += attempt.finish_reason == "length"
-        self._judge_newest(step)
         if step.reason:
             return
         self._identities[attempt.identity] += 1
@@ -123,12 +129,12 @@ class Tally:
                 replies=1, tokens=attempt.output_tokens, verify_steps=attempt.verify_steps
             )
 
-    def _judge_newest(self, step: Step) -> None:
+    def _judge_newest(self, step: Step, *, older_stands: bool) -> None:
         newest, reason = step.newest, "" if step.newest_reason in UNFIT else step.newest_reason
         self._rounds[newest.round][reason] += 1
         self._tries.add(newest)
         if reason:
-            self._refreshes[newest.round][reason] += not step.reason
+            self._refreshes[newest.round][reason] += older_stands
             examples = [*self.rejects[reason], newest]
             self.rejects[reason] = sorted(examples, key=lambda each: -each.round)[:_EXAMPLES]
 
@@ -168,7 +174,8 @@ class Tally:
             for began, replies in sorted(self._rounds.items(), reverse=True)
             if began
         ]
-        samples = self._ledger.settings.samples
+        # The samples and the recorded turns of one conversation can all fail together.
+        samples = round(self._counts["siblings"] / (self._counts["walks"] or 1))
         failed = [(n, of) for n, of in rounds if n and n > most_in_a_round(of, limit, samples)]
         round_count, round_total = next(iter(failed or rounds), (0, 0))
         return Gate(

@@ -50,6 +50,10 @@ class Tripwire:
         self._round += not is_retry
         return None if is_retry else self._round
 
+    def expect_together(self, calls: int) -> None:
+        """So can the recorded turns of one conversation."""
+        self._samples = max(self._samples, calls)
+
     def pass_over(self, replies: int) -> None:
         """These were stored before the round was interrupted. Without them, the calls that were
         in flight then, long ones and loops, would pass for a sample."""

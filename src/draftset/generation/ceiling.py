@@ -40,11 +40,11 @@ class Ceiling:
         self._clock = clock
         self._throttle: int | None = None
 
-    def now(self, reply_seconds: float) -> int | None:
+    def now(self, seconds_to_keep: float) -> int | None:
         """0 pauses, and None is no ceiling."""
         moment = self._clock.now()
-        if self._brake.is_held or moment + reply_seconds >= self._stop_at:
-            return 0  # a request sent now would be cut off unfinished
+        if self._brake.is_held or moment + seconds_to_keep >= self._stop_at:
+            return 0  # nothing of a request sent now would come in time
         if self._throttle is not None:
             return self._throttle
         ceilings = self._recipe.server.concurrency, self._recipe.schedule.ceiling_at(moment)

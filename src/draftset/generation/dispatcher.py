@@ -15,11 +15,14 @@ from draftset.generation.brake import Brake
 from draftset.generation.ceiling import Ceiling
 from draftset.generation.feed import Feed, Round, Tripped
 from draftset.generation.fleet import Fleet
+from draftset.generation.moves import move_slow_replies
 from draftset.generation.oversight import Oversight
 from draftset.generation.progress import PROGRESS_LOG, Activity, Phase, ServerState, Speedometer
+from draftset.generation.saving import keep_saving, keep_sealing
 from draftset.generation.server import Server
 from draftset.ledger.ledger import Ledger
-from draftset.ledger.walk import Redo
+from draftset.ledger.redo import Redo
+from draftset.recipe.sampling import has_penalty
 from draftset.store.attempts import PackedAttempt
 from draftset.store.disowned import Period
 from draftset.store.store import Store
@@ -60,13 +63,17 @@ class Dispatcher:
         self._not_lined_up = set(activity.progress)
         self._lined_up = asyncio.Event()
         self._all_away_since: float | None = None
+        self._can_go_on = True  # whether every dataset's sampling lets a reply be continued
 
     @contextmanager
     def running(self) -> Iterator[None]:
         started = self._clock.monotonic()
         self._steer()
-        chores = self._keep_sealing, self._keep_steering, self._keep_logging, self._ceiling.follow
-        tasks = [self._start(chore()) for chore in (*chores, self._keep_overseeing)]
+        chores = self._keep_steering, self._keep_logging, self._keep_overseeing
+        tasks = [self._start(chore()) for chore in (*chores, self._ceiling.follow)]
+        tasks += [
+            self._start(each(self._store, self._clock)) for each in (keep_sealing, keep_saving)
+        ]
         try:
             yield
         finally:
@@ -96,7 +103,13 @@ class Dispatcher:
         if name not in self._not_lined_up:
             await asyncio.to_thread(self._store.journal.seal)
         await self._line_up(name)
-        redo = replace(redo, context=min((each.context for each in self.fleet.present), default=0))
+        present = self.fleet.present
+        redo = replace(
+            redo,
+            context=min((each.context for each in present), default=0),
+            can_go_on=redo.can_go_on and all(each.takes_ids for each in present),
+        )
+        self._can_go_on &= not has_penalty(ledger.sampling.values)
         shared = self._family, self.fleet, self.oversight
         self._feeds[name] = Feed(ledger, round, *shared, progress, self._save, self._clock)
         try:
@@ -195,19 +208,6 @@ class Dispatcher:
         task.add_done_callback(stop_if_it_failed)
         return task
 
-    async def _keep_sealing(self) -> None:
-        clock, journal = self._clock, self._store.journal
-        interval = clock.seal_in_folder if self._store.output.is_local else clock.seal_on_s3
-        sealed = clock.monotonic()
-        while True:
-            await asyncio.sleep(clock.tick)
-            if journal.is_full or clock.monotonic() - sealed >= interval:
-                sealed = clock.monotonic()
-                try:
-                    await asyncio.to_thread(journal.seal)
-                except DraftsetError as error:
-                    logger.warning("Replies stay in the local journal for now. %s", error)
-
     async def _keep_logging(self) -> None:
         activity, pause = self._activity, self._clock.first_progress_line
         while True:
@@ -227,7 +227,12 @@ class Dispatcher:
         fleet, activity = self.fleet, self._activity
         self.oversight.review()
         typical = max((server.capacity.typical_seconds for server in fleet.servers), default=0)
+        if self._can_go_on and all(server.takes_ids for server in fleet.present):
+            typical = min(typical, self._clock.chunk)
         self._set_ceiling(self._ceiling.now(typical))
+        for server in fleet.servers:
+            server.end_stalled_requests()
+        move_slow_replies(fleet, self._clock.monotonic(), youngest=2 * self._clock.tick)
         if fleet.present or fleet.ceiling == 0:
             self._all_away_since = None
             activity.phase = Phase.PAUSED if fleet.ceiling == 0 else Phase.GENERATING
@@ -245,7 +250,7 @@ class Dispatcher:
     def _set_ceiling(self, ceiling: int | None) -> None:
         if ceiling != self.fleet.ceiling:
             if ceiling == 0:
-                logger.info("Pausing: no new request is sent, and those in flight finish.")
+                logger.info("Pausing: no new request is sent, and no token is lost.")
             else:
                 logger.info("The ceiling per server is now %s.", ceiling or "off")
             if self.fleet.ceiling == 0:

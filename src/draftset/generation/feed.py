@@ -4,8 +4,10 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,15 +17,19 @@ from draftset.families.family import Family
 from draftset.gates.failed_tries import FailedTries, describe_bias
 from draftset.gates.limits import limits_of
 from draftset.gates.tripwire import Outlook, Tripwire
+from draftset.generation.budget import Budget
 from draftset.generation.fleet import Fleet, Seat
 from draftset.generation.oversight import Oversight
 from draftset.generation.progress import Progress
 from draftset.generation.retries import Tries
-from draftset.ledger.ledger import Ledger
-from draftset.ledger.walk import UNFIT, Redo, Walk
+from draftset.ledger.ledger import Ledger, by_sample
+from draftset.ledger.lookup import UNFIT
+from draftset.ledger.redo import Redo, is_cut_by_the_server
+from draftset.ledger.walk import Walk
 from draftset.records import Attempt, Reply
-from draftset.store.attempts import IndexedAttempt, PackedAttempt, pack
-from draftset.store.disowned import Period
+from draftset.store.attempts import AttemptHead, IndexedAttempt, PackedAttempt, pack
+from draftset.store.beginnings import Beginning
+from draftset.store.disowned import Period, parts
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +46,24 @@ class Round(NamedTuple):
     began: float
     interrupted: float | None  # the round before, if that did not finish
     outlook: Outlook
+    refreshes_wait: bool  # until the missing and the unfinished calls have begun
 
 
 class _Missing(NamedTuple):
-    walks: list[Walk]
-    tokens_ahead: int  # supervised and stored, of the conversations before these in the order
+    samples: list["_Sample"]  # of one conversation
+    tokens_ahead: int  # supervised and stored, of the conversations before it in the order
     passed_over: int  # sound replies of the interrupted round, since the last that were missing
+
+
+@dataclass
+class _Sample:
+    """One of a conversation, while its walks run side by side."""
+
+    name: tuple[str, int]
+    walks: list[Walk]  # those with a missing call
+    stored_tokens: int  # supervised, of the others
+    left: int
+    started: float = 0
 
 
 class Feed:
@@ -69,133 +87,174 @@ class Feed:
         self._oversight = oversight
         self._progress = progress
         self._save = save
+        self._beginnings = ledger.store.beginnings.by_key
         self._limits = limits_of(ledger.gates)
         self._tripwire = Tripwire(self._limits, ledger.settings.samples, round.outlook)
         self._tries: FailedTries | None = FailedTries()  # until it has warned
         self._last_made: dict[tuple[str, bool], float] = {}  # by server, and for rejects alone
         self._reported: set[tuple[str, str]] = set()  # rejects, by server and conversation
-        self._finished = asyncio.Event()
 
     async def run(self, redo: Redo) -> None:
         """Run again with `settled_since`, it makes up for the replies that were disowned."""
-        self._is_making_up = redo.settled_since < math.inf
-        self._done = self._new_tokens = 0  # conversations, and their supervised tokens
+        ledger, progress = self._ledger, self._progress
+        self._redo, self._is_making_up = redo, redo.settled_since < math.inf
+        self._budget = Budget(ledger.budget, ledger.sampling.max_tokens, self._clock)
+        self._went_first: dict[tuple[str, int], int] = {}  # samples, with the tokens that stayed
         self.has_gaps = False
         try:
-            async with asyncio.TaskGroup() as conversations:
-                async for missing in _read_ahead(self._missing(redo)):
-                    if not await self._fits_budget(missing.tokens_ahead):
-                        break
-                    self._tripwire.pass_over(missing.passed_over)
-                    for walk in missing.walks:
-                        await self._begin(walk, conversations)
+            async with asyncio.TaskGroup() as self._conversations:
+                if self._round.refreshes_wait:
+                    await self._begin_all(replace(redo, refreshes=False))
+                await self._begin_all(redo)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        self._progress.total = self._progress.done
+        finally:
+            progress.in_flight = 0
+        progress.total = progress.done
 
     def notice(self, disowned: Period) -> None:
         last = self._last_made.pop((disowned.server, disowned.rejects_only), -math.inf)
         self.has_gaps |= last >= disowned.since
 
+    async def _begin_all(self, redo: Redo) -> None:
+        progress = self._progress
+        async for missing in _read_ahead(self._missing(redo)):
+            if not await self._budget.has_room(missing.tokens_ahead):
+                break
+            left = self._budget.conversations_left(missing.tokens_ahead)
+            if left and redo.refreshes:
+                progress.total = progress.done + left
+            self._tripwire.pass_over(missing.passed_over)
+            self._tripwire.expect_together(sum(len(each.walks) for each in missing.samples))
+            for sample in missing.samples:
+                if not redo.refreshes:
+                    self._went_first[sample.name] = sample.stored_tokens
+                await self._begin(sample, may_wait=redo.refreshes)
+
     def _missing(self, redo: Redo) -> Iterator[_Missing]:
         tokens = passed = 0
         for walks in self._ledger.walks(redo):
-            missing = [walk for walk in walks if walk.missing_key]
-            later = sum(walk.supervised_tokens for walk in walks if not walk.missing_key)
+            samples, later = [], 0
+            for sample in by_sample(walks):
+                name = sample[0].conversation.digest, sample[0].sample
+                if name in self._went_first:
+                    later += self._went_first[name]
+                    continue
+                later += (stays := sum(w.supervised_tokens for w in sample if not w.missing_key))
+                if missing := [walk for walk in sample if walk.missing_key]:
+                    samples.append(_Sample(name, missing, stays, len(missing)))
             if interrupted := self._round.interrupted:
                 steps = (step for walk in walks for step in walk.steps)
                 passed += sum(s.newest.round == interrupted and not s.newest_reason for s in steps)
-            if missing:
-                yield _Missing(missing, tokens, passed)
+            if samples:
+                yield _Missing(samples, tokens, passed)
                 passed = 0
             tokens += later
 
-    async def _fits_budget(self, stored_tokens: int) -> bool:
-        """Wait while the conversations in flight are likely to fill the budget by themselves."""
-        progress = self._progress
-        while (room := self._ledger.budget - stored_tokens - self._new_tokens) > 0:
-            guess = self._ledger.sampling.max_tokens / 4
-            typical = self._new_tokens / self._done if self._done else guess
-            if self._done >= 20 and typical and self._ledger.settings.token_budget:
-                progress.total = progress.done + int(room / typical) + 1
-            if progress.in_flight * typical < room:
-                return True
-            self._finished.clear()
-            await self._finished.wait()
-        return False
-
-    async def _begin(self, walk: Walk, conversations: asyncio.TaskGroup) -> None:
-        progress, seat = self._progress, Seat(self._fleet, is_making_up=self._is_making_up)
+    async def _begin(self, sample: _Sample, *, may_wait: bool) -> None:
+        progress, is_refresh = self._progress, any(walk.is_refresh for walk in sample.walks)
         if self._is_making_up and progress.done:  # it was counted as done
             progress.done -= 1
-            progress.refreshed -= walk.is_refresh and progress.refreshed > 0
+            progress.refreshed -= is_refresh and progress.refreshed > 0
         begun = progress.done + progress.in_flight
         progress.total = max(progress.total, begun + 1)
-        try:
-            # The dataset that is furthest behind goes first, so all advance in proportion.
-            await seat.take(priority=begun / progress.total)
-            task = conversations.create_task(self._converse(walk, seat))
-        except BaseException:
-            seat.leave()
-            raise
-        progress.in_flight += 1
-        task.add_done_callback(lambda _: self._end(task, walk, seat))
+        # The dataset that is furthest behind goes first, so all advance in proportion. A refresh
+        # waits for the missing calls of all.
+        priority = begun / progress.total + (is_refresh and may_wait)
+        for walk in sample.walks:
+            seat = Seat(self._fleet, is_making_up=self._is_making_up)
+            try:
+                await seat.take(priority)
+                task = self._conversations.create_task(self._converse(walk, seat))
+            except BaseException:
+                seat.leave()
+                raise
+            task.add_done_callback(partial(self._end, sample, seat))
+            if walk is sample.walks[0]:
+                progress.in_flight += 1
+                sample.started = self._budget.begin()
 
-    def _end(self, task: asyncio.Task[None], walk: Walk, seat: Seat) -> None:
+    def _end(self, sample: _Sample, seat: Seat, task: asyncio.Task[None]) -> None:
         seat.leave()
-        self._progress.in_flight -= 1
-        if not task.cancelled():
-            self._done += 1
+        sample.left -= not task.cancelled()
+        if not sample.left:
+            self._progress.in_flight -= 1
             self._progress.done += 1
-            self._progress.refreshed += walk.is_refresh
-            self._new_tokens += walk.supervised_tokens
-        self._finished.set()
+            self._progress.refreshed += any(walk.is_refresh for walk in sample.walks)
+            self._budget.end(sample.started, sum(w.supervised_tokens for w in sample.walks))
 
     async def _converse(self, walk: Walk, seat: Seat) -> None:
-        previous: Attempt | None = None
-        retried = None
+        ledger, previous = self._ledger, None
+        drawn: float | None = None  # the round of the first call that was begun or tried before
         while walk.missing_key:
             if isinstance(parent := walk.parent, IndexedAttempt):  # from an earlier run
-                previous = await asyncio.to_thread(self._ledger.store.attempt, parent)
+                previous = await asyncio.to_thread(ledger.store.attempt, parent)
             elif parent is None:
                 previous = None
-            messages = walk.turns.messages(previous, self._family)
-            call = self._ledger.sampling.call(messages, walk.conversation.tools)
-            started = self._clock.now()
-            retried = walk.retried or retried  # the turns after a retry are as hard as it is
-            place = self._tripwire.send(is_retry=retried is not None)
-            tries = Tries(seat, self._oversight.standouts)
-            reply = await tries.answer(call)
-            previous = Attempt(
-                key=walk.missing_key,
-                dataset=self._ledger.name,
-                sample_id=walk.conversation.sample_id,
-                sample=walk.sample,
-                turn=walk.turns.turn,
-                call=call,
-                reply=reply,
-                created=self._clock.now(),
-                seconds=self._clock.now() - started,
-                extends=previous is not None and _extends(reply, previous.reply),
-                origin=tries.origin(retried.round if retried else self._round.began),
-            )
-            packed = pack(previous, self._ledger.rules)
-            self._save(packed)
+            if isinstance(walk.begun, Beginning):
+                drawn = walk.begun.origin.round
+            elif walk.retried:
+                drawn = walk.retried.round
+            # Such calls are the long and the hard ones, and so are the turns after them.
+            place = self._tripwire.send(is_retry=drawn is not None)
+            round = self._round.began if drawn is None else drawn
+            tries = Tries(walk.missing_key, round, seat, self._oversight, self._beginnings)
+            attempt, packed = await self._attempt(walk, previous, tries, walk.begun)
+            if self._redo.rejects and packed.verdict and tries.reused_tokens:
+                # A rerun follows a repair, which came too late for the first part.
+                attempt, packed = await self._attempt(walk, previous, tries, None)
             self._count(packed, tries, place)
             walk.answer(packed)
+            previous = attempt
+
+    async def _attempt(
+        self,
+        walk: Walk,
+        previous: Attempt | None,
+        tries: Tries,
+        begun: Beginning | AttemptHead | None,
+    ) -> tuple[Attempt, PackedAttempt]:
+        ledger, context_limit = self._ledger, 0
+        if isinstance(begun, AttemptHead):
+            context_limit = is_cut_by_the_server(begun) and (begun.context_limit or 1)
+            cut = await asyncio.to_thread(ledger.store.attempt, cast(IndexedAttempt, begun))
+            begun = Beginning(cut.reply.prompt_ids, cut.reply.output_ids, cut.origin, cut.created)
+        messages = walk.turns.messages(previous, self._family)
+        call = ledger.sampling.call(messages, walk.conversation.tools)
+        started = self._clock.now()
+        reply = await tries.answer(call, begun, context_limit)
+        now, tokens = self._clock.now(), len(reply.output_ids)
+        attempt = Attempt(
+            key=walk.missing_key,
+            dataset=ledger.name,
+            sample_id=walk.conversation.sample_id,
+            sample=walk.sample,
+            turn=walk.turns.turn,
+            call=call,
+            reply=reply,
+            created=now,
+            # As if all of it had been made now, since speeds are read from this.
+            seconds=(now - started) * max(1, tokens / max(1, tokens - tries.reused_tokens)),
+            extends=previous is not None and _extends(reply, previous.reply),
+            origin=tries.origin,
+        )
+        self._save(packed := pack(attempt, ledger.rules))
+        self._beginnings.pop(attempt.key, None)
+        return attempt, packed
 
     def _count(self, attempt: PackedAttempt, tries: Tries, place: int | None) -> None:
         """`place` is the call's in the round. A retry has none."""
         reason, progress, server = self._ledger.reason(attempt), self._progress, tries.server
-        self._last_made[server.name, False] = attempt.created
+        for moment, name in parts(attempt, attempt.created):
+            for kind in {(name, False), (name, bool(reason))}:
+                self._last_made[kind] = max(moment, self._last_made.get(kind, moment))
         if reason in UNFIT:
             return
         progress.replies += 1
         progress.rejected += bool(reason)
-        progress.tokens += attempt.output_tokens
+        progress.tokens += max(0, attempt.output_tokens - tries.reused_tokens)
         self._mind_failed_tries(attempt)
         if reason:
-            self._last_made[server.name, True] = attempt.created
             # The samples of one hard prompt say no more about a server than one of them does.
             report, limit = (server.name, attempt.sample_id), self._limits.get(reason, 1)
             if limit < 1 and report not in self._reported:
@@ -203,6 +262,9 @@ class Feed:
                 self._oversight.saw_reject(server, tries.place, reason, limit)
             if self._oversight.excuses(server):
                 return
+        if attempt.begun_on and self._oversight.disowns(attempt, attempt.created, bool(reason)):
+            self.has_gaps = True
+            return
         if self._is_making_up:
             return
         self._tripwire.excuse(self._fleet.blamed)

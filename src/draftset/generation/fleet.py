@@ -50,6 +50,10 @@ class Fleet:
     def present(self) -> list[Server]:
         return [server for server in self.servers if server.engine is not None]
 
+    @property
+    def has_waiters(self) -> bool:
+        return any(not waiter.seated.done() for waiter in self._waiters)
+
     def limit(self, server: Server) -> int:
         return self._limit(server, self._backlog())
 

@@ -9,7 +9,9 @@ from draftset.clock import Clock
 from draftset.generation.fleet import Fleet
 from draftset.generation.server import Server
 from draftset.generation.standouts import Standouts
-from draftset.store.disowned import Period
+from draftset.records import Origin
+from draftset.store.attempts import AttemptHead
+from draftset.store.disowned import Disowned, Period
 from draftset.store.store import Store
 from draftset.wording import duration
 
@@ -25,6 +27,7 @@ class Oversight:
         self._clock = clock
         self._started = clock.now()
         self._unsaved: list[Period] = []
+        self._disowned = Disowned()  # in this run
         self._saving = asyncio.Lock()
         self._offences: Counter[str] = Counter()
 
@@ -45,6 +48,10 @@ class Oversight:
         if is_blamed := server.name in self._fleet.blamed:
             self._disown(server, self._started, rejects_only=True)
         return is_blamed
+
+    def disowns(self, origin: AttemptHead | Origin, ended: float, is_reject: bool = False) -> bool:
+        """A reply that has moved can lose its earlier part while the rest is being made."""
+        return self._disowned.holds(origin, ended, is_reject=is_reject)
 
     def saw_swap(self, server: Server, since: float, difference: str) -> None:
         self._disown(server, since, rejects_only=False)
@@ -86,4 +93,5 @@ class Oversight:
         now = self._clock.now()
         period = Period(server=server.name, since=since, until=now, rejects_only=rejects_only)
         self._unsaved.append(period)
+        self._disowned = self._disowned.including([period])
         self.on_disown(period)

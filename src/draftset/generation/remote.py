@@ -52,6 +52,12 @@ class RemoteServer(Server):
             self._canary = asyncio.create_task(self._answers_a_plain_question())
         return await asyncio.shield(self._canary)
 
+    def has_weights(self, identity: str) -> bool:
+        """Also if they lie in a folder of another name."""
+        known, ours = self._expected.identities, self._checkup.identity
+        alike = (each.name for each in known if not ours.difference(each))
+        return super().has_weights(identity) or identity in alike
+
     async def confirm(self) -> None:
         if self.is_down or not self.identity:
             return

@@ -7,8 +7,13 @@ from collections.abc import Callable
 
 from draftset.clock import Clock
 from draftset.generation.capacity import Capacity
+from draftset.generation.flight import Flight, Patience
 from draftset.records import Call, Reply
-from draftset.servers.engine import Engine, Fault, TimedOut, Withdrawn
+from draftset.servers.engine import Engine, Fault, Recalled, Stalled, TimedOut, Watch, Withdrawn
+
+SHORTEST_INTERVAL = 4  # tokens
+_LONGEST_INTERVAL = 512
+_STALLED_CHUNKS = 5
 
 
 class Server:
@@ -32,9 +37,10 @@ class Server:
         self.on_change: Callable[[], None] = lambda: None
         self.on_swap: Callable[[float, str], None] = lambda since, difference: None
         self.is_wanted: Callable[[], bool] = lambda: True  # not while the run is paused
+        self.flights: dict[Flight, None] = {}  # in order, so that a seed replays
+        self.patience = Patience()
         self._request_timeout = request_timeout
-        self._deadlines: dict[asyncio.Timeout, None] = {}  # in order, so that a seed replays
-        self._withdrawals = 0
+        self._has_streamed = False
 
     def admit(self, engine: Engine, slots: int, context: int) -> None:
         self.engine, self.capacity, self.context = engine, Capacity(slots, self.clock), context
@@ -42,37 +48,63 @@ class Server:
         self.last_reply = self.clock.monotonic()
         self.on_change()
 
-    async def request(self, call: Call, begun: Reply | None = None) -> Reply:
+    @property
+    def takes_ids(self) -> bool:
+        return self.engine is not None and self.engine.takes_ids
+
+    def has_weights(self, identity: str) -> bool:
+        """Whether it may go on with a reply that a server of that identity began."""
+        return identity in ("", self.identity)
+
+    async def request(self, call: Call, flight: Flight) -> Reply:
         if self.engine is None:
             raise Fault(f"{self.name} is away")
-        started, company, withdrawals = self.clock.monotonic(), self.seated, self._withdrawals
+        flight.started = flight.heard = started = self.clock.monotonic()
+        company, before = self.seated, len(flight.begun.output_ids if flight.begun else ())
+
+        def see(so_far: Reply) -> None:
+            if (tokens := len(so_far.output_ids) - before) > flight.tokens:
+                # A proxy that holds a stream back sends all its chunks at once.
+                self._has_streamed |= flight.tokens > 0 and self._silence(flight) > self.clock.tick
+                flight.tokens = tokens
+                flight.heard = self.last_reply = self.clock.monotonic()
+                flight.on_growth(so_far)
+            if flight.can_go_on and not self.is_wanted():
+                raise Recalled
+
         try:
-            async with asyncio.timeout(self._timeout(call)) as deadline:
-                self._deadlines[deadline] = None
-                reply = await self.engine.generate(call, begun)
+            async with asyncio.timeout(self._timeout(call)) as flight.deadline:
+                self.flights[flight] = None
+                reply = await self.engine.generate(call, flight.begun, self._watch(flight, see))
         except TimeoutError:
-            if withdrawals != self._withdrawals:
-                raise Withdrawn(self.absence) from None
-            raise TimedOut(f"no reply after {self.clock.monotonic() - started:.0f} s") from None
+            late = TimedOut(f"no reply after {self.clock.monotonic() - started:.0f} s")
+            raise flight.ended_by or late from None
         finally:
-            self._deadlines.pop(deadline, None)
+            self.flights.pop(flight, None)
         if self.swapped > started:  # it came too late to be disowned with the others
             raise Withdrawn(self.absence)
-        if (tokens := len(reply.output_ids) - len(begun.output_ids if begun else ())) > 0:
+        if (tokens := len(reply.output_ids) - before) > 0:
             self.last_reply = self.clock.monotonic()
             self.capacity.saw_reply(self.last_reply - started, tokens, company, self.seated)
         return reply
 
+    def end_stalled_requests(self) -> None:
+        """Before its first token, silence tells something only where replies are seen to stream."""
+        for flight in self.flights:
+            silence, usual = self._silence(flight), flight.interval * self.capacity.pace
+            is_telling = flight.tokens or (self._has_streamed and self.takes_ids)
+            if is_telling and silence > max(flight.stall_seconds, _STALLED_CHUNKS * usual):
+                flight.end(Stalled(f"no token for {silence:.0f} s"))
+
     def give_up_requests(self) -> None:
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(0)
+        for flight in self.flights:
+            flight.end()
 
     def withdraw(self, why: str, seconds: float = 0) -> None:
         """Its requests are made elsewhere, and it gets no new ones for so long."""
         self.distrust(why)
-        self._withdrawals += 1
-        self.give_up_requests()
+        for flight in self.flights:
+            flight.end(Withdrawn(why))
 
     async def works(self) -> bool:
         """After a failed request: was it the request's fault, rather than the server's?"""
@@ -92,6 +124,19 @@ class Server:
 
     async def watch(self) -> None:
         """Runs for as long as the fleet does."""
+
+    def _silence(self, flight: Flight) -> float:
+        return self.clock.monotonic() - flight.heard
+
+    def _watch(self, flight: Flight, see: Callable[[Reply], None]) -> Watch:
+        """Chunks come seldom, because each of SGLang's holds the whole reply so far. Behind a proxy
+        that times out, we end each request before it does."""
+        pace, seconds, most = self.capacity.pace or self.clock.token, flight.chunk_seconds, None
+        if patience := self.patience.seconds:
+            seconds = min(seconds, patience / 16)
+            most = max(SHORTEST_INTERVAL, int(patience / 2 / pace))
+        flight.interval = min(max(SHORTEST_INTERVAL, int(seconds / pace)), _LONGEST_INTERVAL)
+        return Watch(see, flight.interval, most)
 
     def _timeout(self, call: Call) -> float | None:
         return self._request_timeout or 300 + call.max_tokens / 2

@@ -22,13 +22,14 @@ class Row(NamedTuple):
 
 
 def rows_of(walk: Walk) -> Iterator[Row]:
+    """Of the version that is given, which for a release is the standing one."""
     kept = [step for step in walk.steps if not step.reason]
     spans: list[tuple[int, int]] = []
     exact = True
-    for position, (turn, attempt, *_) in enumerate(kept, 1):
+    for position, (turn, _, attempt, *_) in enumerate(kept, 1):
         spans.append((attempt.prompt_tokens, attempt.prompt_tokens + attempt.output_tokens))
         exact = exact and attempt.exact
-        if position == len(kept) or not (walk.turns.chained and kept[position].attempt.extends):
+        if position == len(kept) or not kept[position].attempt.extends:
             yield Row(
                 f"{walk.conversation.digest}-{walk.sample}-{turn}", turn, attempt, spans, exact
             )

@@ -19,10 +19,16 @@ class Turns(Protocol):
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]: ...
 
+    def restarted(self) -> "Turns": ...
 
-def turns_of(conversation: Conversation, settings: DatasetSettings) -> Turns:
-    kind = RecordedTurns if settings.history == "recorded" else RegeneratedTurns
-    return kind(conversation.messages, settings.max_turns)
+
+def turns_of(conversation: Conversation, settings: DatasetSettings) -> list[Turns]:
+    """One for each run of calls that needs no other's replies."""
+    source = conversation.messages
+    if settings.history != "recorded":
+        return [RegeneratedTurns(source, settings.max_turns)]
+    points = _spread(_answer_points(source), settings.max_turns)
+    return [RecordedTurn(source, *point) for point in points]
 
 
 class RegeneratedTurns:
@@ -65,6 +71,9 @@ class RegeneratedTurns:
             *(result | {"tool_call_id": call["id"]} for call, result in pairs),
         ]
 
+    def restarted(self) -> Turns:
+        return RegeneratedTurns(self._source, self._max_turns)
+
     def _next_question(self) -> bool:
         """Take the next user message, and the tool results that were recorded in answer to it."""
         self._inputs, self._results = [], {}
@@ -86,21 +95,21 @@ class RegeneratedTurns:
         return bool(self._inputs)
 
 
-class RecordedTurns:
-    """The source's history stands, and the model answers wherever the source's assistant did."""
+class RecordedTurn:
+    """The source's history stands, and the model answers where the source's assistant did."""
 
     chained = False
 
-    def __init__(self, source: list[Message], max_turns: int | None) -> None:
+    def __init__(self, source: list[Message], turn: int, end: int) -> None:
+        self.turn = turn
         self._source = source
-        self._points = _spread(_answer_points(source), max_turns)[::-1]
-        self.turn, self._end = self._points.pop()
+        self._end = end
 
     def advance(self, called: Sequence[str], cut: bool) -> bool:
-        if not self._points:
-            return False
-        self.turn, self._end = self._points.pop()
-        return True
+        return False
+
+    def restarted(self) -> Turns:
+        return self
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
         """Kimi's template prints a call's id in place of its name, so the id's form matters."""

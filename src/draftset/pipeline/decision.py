@@ -57,8 +57,7 @@ def decide(
     accounts: dict[str, Account],
     interruptions: dict[str, DraftsetError],
     recipe: Recipe,
-    *,
-    partial: bool,
+    may_be_short: set[str],
 ) -> Decision:
     """`interruptions` are what ended a dataset's generation. Raises if nothing may be published."""
     stop = next((each for each in interruptions.values() if isinstance(each, Stopped)), None)
@@ -66,7 +65,7 @@ def decide(
     # A failed refresh leaves a dataset's older rows as sound as they were.
     passed = {n: e for n, e in accounts.items() if not e.failure or (e.rows_pass and e.complete)}
     ready = {name: _without_advice(account) for name, account in passed.items() if account.rows}
-    is_early = not ready or not (partial or all(each.complete for each in passed.values()))
+    is_early = not ready or not all(e.complete or n in may_be_short for n, e in passed.items())
     if failures and (recipe.on_fail == "publish_nothing" or is_early):
         raise DraftsetError("\n".join(dict.fromkeys(failures.values())))
     if is_early:

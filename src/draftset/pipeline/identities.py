@@ -24,7 +24,9 @@ def remember_identities(store: Store, model: ModelSettings, identities: list[Ide
 
 
 def _read(store: Store) -> _Known:
-    return store.read_note(_NOTE, _Known) or _Known()
+    return (
+        store.read_note(_NOTE, _Known, "the next servers to pass then set the weights") or _Known()
+    )
 
 
 def _key(model: ModelSettings) -> str:

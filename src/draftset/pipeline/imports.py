@@ -46,7 +46,8 @@ class Imports(BaseModel):
 def import_recipe(recipe: Recipe, store: Store, new: dict[str, str]) -> Recipe:
     """The recipe with one dataset per import, so that ten files add up to one release."""
     files, names = {}, {path: name for name, path in new.items()}
-    for each, path in (store.read_note("imports", Imports) or Imports()).files.items():
+    earlier = store.read_note("imports", Imports, "then import the earlier files again, at no cost")
+    for each, path in (earlier or Imports()).files.items():
         if path in names:
             files[names[path]] = path
         elif each in new:
@@ -110,7 +111,7 @@ def _attempts(ledger: Ledger, tokenizer: ChatTokenizer) -> Iterator[tuple[Row, A
     )
     lacked_parser = any(_is_unparsed(family, row) for row, _ in _rows(ledger))
     for row, conversation in _rows(ledger):
-        turns = turns_of(conversation, settings)
+        (turns,) = turns_of(conversation, settings)
         call = _as_sent(sampling.call(turns.messages(None, family), conversation.tools), row)
         reply = _reply(tokenizer, call, row, lacked_parser)
         if reply.finish_reason == "length":  # so that a run with a higher limit asks again

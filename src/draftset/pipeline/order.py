@@ -17,7 +17,7 @@ from draftset.storage import Folder
 
 
 class Order(BaseModel, frozen=True):
-    action: Literal["generate", "publish", "import", "check"] = "generate"
+    action: Literal["generate", "publish", "import", "check", "compact"] = "generate"
     recipe: str = ""
     overrides: dict[str, Any] = {}  # by dotted key
     loaded: Recipe | None = Field(default=None, exclude=True)  # in place of the two above

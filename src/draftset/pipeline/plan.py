@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from draftset.gates.limits import limits_of, passes
 from draftset.gates.tripwire import Outlook
-from draftset.ledger.ledger import Ledger
-from draftset.ledger.walk import UNFIT, Redo, Walk
+from draftset.ledger.ledger import Ledger, by_sample
+from draftset.ledger.lookup import UNFIT
+from draftset.ledger.redo import Redo, is_cut_by_the_server
+from draftset.ledger.walk import Walk
 
 
 @dataclass
@@ -18,11 +20,12 @@ class Sizes:
     replies: int = 0
     tokens: int = 0
 
-    def add(self, walk: Walk) -> None:
-        if not walk.missing_key and (tokens := sum(s.attempt.output_tokens for s in walk.steps)):
+    def add(self, walks: list[Walk]) -> None:
+        replies = [step.attempt.output_tokens for walk in walks for step in walk.steps]
+        if any(replies) and not any(walk.missing_key for walk in walks):
             self.conversations += 1
-            self.replies += len(walk.steps)
-            self.tokens += tokens
+            self.replies += len(replies)
+            self.tokens += sum(replies)
 
 
 @dataclass
@@ -36,6 +39,10 @@ class Plan:
     unfit: int = 0
     to_generate: int = 0
     to_refresh: int = 0  # of those to generate
+    refreshes_wait: bool = False  # for calls that are missing or unfinished
+    begun: int = 0  # replies that go on from stored tokens
+    begun_tokens: int = 0
+    cut_by_servers: int = 0  # replies that stay
     most_calls: int = 0  # that those can take
     over_limit: int = 0  # of those reused: with a reply that is longer than `max_tokens` now allows
     stored_tokens: int = 0  # supervised, of what stays
@@ -70,37 +77,40 @@ class Plan:
             return None
         return max(0, min(each * self.to_generate, self.ledger.budget - self.stored_tokens))
 
-    def add(self, walk: Walk) -> None:
-        self.stored_tokens += walk.supervised_tokens
-        for step in walk.steps:
+    def add(self, walks: list[Walk]) -> None:
+        """Those of one sample."""
+        steps = [step for walk in walks for step in walk.steps]
+        self.stored_tokens += sum(walk.supervised_tokens for walk in walks)
+        for step in steps:
             self.reasons[step.newest_reason] += step.newest_reason not in UNFIT
-        if walk.missing_key:
+            self.cut_by_servers += is_cut_by_the_server(step.attempt)
+        if missing := [walk for walk in walks if walk.missing_key]:
             self.to_generate += 1
-            self.most_calls += walk.most_calls_left
-            self.to_refresh += walk.is_refresh
-        elif walk.steps[0].reason in UNFIT:
-            self.unfit += 1
-        elif walk.steps[0].reason:
-            self.rejected += 1
-        else:
+            self.most_calls += sum(walk.most_calls_left for walk in missing)
+            self.to_refresh += any(walk.is_refresh for walk in missing)
+            for begun in filter(None, (walk.begun for walk in missing)):
+                self.begun += 1
+                self.begun_tokens += begun.output_tokens
+        elif not all(step.reason for step in steps):
             self.reused += 1
-            limit = self.redo.max_tokens
-            self.over_limit += any(step.attempt.output_tokens > limit for step in walk.steps)
+            self.over_limit += any(s.attempt.output_tokens > self.redo.max_tokens for s in steps)
+        elif steps[0].reason in UNFIT:
+            self.unfit += 1
+        else:
+            self.rejected += 1
 
 
-def plan_of(ledger: Ledger, refresh: float, refresh_until: float | None, is_rerun: bool) -> Plan:
-    """`refresh_until` is given by a resumed run, which goes on with the share that it began."""
-    sizes = Sizes()
+def plan_of(ledger: Ledger, redo: Redo, refresh: float) -> Plan:
+    """A resumed run gives `refresh_until` in `redo`, and goes on with the share that it began."""
+    plan = Plan(ledger, redo)
     if refresh:
-        oldest_share_ends = _survey(ledger, refresh, sizes)
-        refresh_until = refresh_until or oldest_share_ends
-    redo = Redo(ledger.sampling.max_tokens, is_rerun, refresh_until=refresh_until or 0)
-    plan = Plan(ledger, redo, sizes=sizes)
-    for walks in ledger.walks(redo):
-        for walk in walks:
-            plan.add(walk)
+        oldest_share_ends = _survey(plan, refresh)
+        plan.redo = replace(redo, refresh_until=redo.refresh_until or oldest_share_ends)
+    for walks in ledger.walks(plan.redo):
+        for sample in by_sample(walks):
+            plan.add(sample)
             if not refresh:
-                sizes.add(walk)
+                plan.sizes.add(sample)
         # The missing ones will fill the budget too, at the rate of the stored ones.
         stored = plan.conversations - plan.to_generate
         if stored >= 20 and plan.stored_tokens * plan.conversations / stored >= ledger.budget:
@@ -108,12 +118,14 @@ def plan_of(ledger: Ledger, refresh: float, refresh_until: float | None, is_reru
     return plan
 
 
-def _survey(ledger: Ledger, share: float, sizes: Sizes) -> float:
+def _survey(plan: Plan, share: float) -> float:
     """The moment that parts the oldest share from the rest. As a moment, it survives a retry of
     the task: what was refreshed meanwhile is newer."""
     ages = []
-    for walk in (walk for walks in ledger.walks() for walk in walks if walk.last_made):
-        ages.append(walk.last_made)
-        sizes.add(walk)
+    for walks in plan.ledger.walks(replace(plan.redo, refreshes=False)):
+        ages += [walk.last_made for walk in walks if walk.last_made]
+        plan.refreshes_wait |= any(walk.missing_key for walk in walks)
+        for sample in by_sample(walks):
+            plan.sizes.add(sample)
     count = math.ceil(round(share * len(ages), 6))
     return sorted(ages)[count - 1] if count else 0

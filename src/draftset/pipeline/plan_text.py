@@ -10,6 +10,7 @@ from draftset.model import Model
 from draftset.pipeline.plan import Plan
 from draftset.pipeline.speed import measure_speed
 from draftset.recipe.recipe import Recipe
+from draftset.recipe.sampling import has_penalty
 from draftset.store.store import Store
 from draftset.wording import counted
 
@@ -30,7 +31,7 @@ def describe(plans: dict[str, Plan], recipe: Recipe, model: Model, commands: Com
     lines = []
     for name, plan in plans.items():
         lines += [_counts(plan, tokens[name]), *describe_skips(plan.ledger)]
-        lines += _warnings(plan, model, commands)
+        lines += _about_begun(plan, recipe, model, commands) + _warnings(plan, model, commands)
         if plan.to_generate and (before := last.datasets.get(name)):
             now = _settings(plan.ledger, recipe)
             lines += [
@@ -58,6 +59,16 @@ def describe_skips(ledger: Ledger) -> list[str]:
     if selection.skip_file and store.exists():
         lines.append(f"    They are listed in {store.output.path(selection.skip_file)}")
     return lines
+
+
+def why_replies_start_again(ledger: Ledger, recipe: Recipe, model: Model) -> str:
+    """As far as is known before the probes. Empty if they go on from their last token."""
+    if has_penalty(ledger.sampling.values):
+        return "a presence or repetition penalty would forget the earlier part"
+    if model.family.chat_only:
+        return f"only a server can parse the {model.family.name} family"
+    is_served = recipe.server.urls or recipe.server.launches
+    return "`server.engine` is chat" if is_served and recipe.server.engine == "chat" else ""
 
 
 def describe_over_limit(plan: Plan) -> str:
@@ -101,6 +112,21 @@ def _counts(plan: Plan, tokens: float | None) -> str:
     cost = f" That is about {tokens:,.0f} new tokens." if tokens else ""
     whole = counted(plan.conversations, unit_of(plan))
     return f"{plan.ledger.name}: of {whole}, {', '.join(parts)}.{cost}"
+
+
+def _about_begun(plan: Plan, recipe: Recipe, model: Model, commands: Commands) -> list[str]:
+    lines, why = [], why_replies_start_again(plan.ledger, recipe, model)
+    begun = f"{counted(plan.begun, 'reply')} with {counted(plan.begun_tokens, 'stored token')}"
+    if plan.begun and why:
+        lines.append(f"  Started again, because {why}: {begun}. That favours short replies.")
+    elif plan.begun:
+        lines.append(f"  Going on from the last token: {begun}.")
+    if plan.cut_by_servers and not why:
+        lines.append(
+            f"  Cut by the server's context: {counted(plan.cut_by_servers, 'reply')}. To finish "
+            f"them on a server with a larger one:  {commands.rerun(plan.ledger.name)}"
+        )
+    return lines
 
 
 def _warnings(plan: Plan, model: Model, commands: Commands) -> list[str]:

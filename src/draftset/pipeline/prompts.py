@@ -6,9 +6,10 @@ import logging
 from draftset.errors import DraftsetError
 from draftset.generation.progress import Phase, Progress
 from draftset.ledger.ledger import Ledger
+from draftset.ledger.redo import Redo
 from draftset.model import Model
 from draftset.pipeline.plan import Plan, plan_of
-from draftset.pipeline.plan_text import describe, describe_skips
+from draftset.pipeline.plan_text import describe, describe_skips, why_replies_start_again
 from draftset.pipeline.run import Run
 from draftset.pipeline.shrink import Shrinkage
 from draftset.prompts import prepare as preparing
@@ -47,7 +48,7 @@ def _check_sources(
 def _ledger(selection: Selection, run: Run) -> Ledger:
     name, recipe, is_import = selection.dataset, run.recipe, bool(run.order.files)
     sampling = run.model.samplings[name]
-    imported = Keys.imported(recipe.model, sampling)
+    imported = Keys.imported(run.stored_model, sampling)
     return Ledger(
         selection=selection,
         settings=recipe.datasets[name],
@@ -55,7 +56,7 @@ def _ledger(selection: Selection, run: Run) -> Ledger:
         gates=recipe.gates_of(name),
         store=run.store,
         rules=run.rules,
-        keys=imported if is_import else Keys.generated(recipe.model, sampling),
+        keys=imported if is_import else Keys.generated(run.stored_model, sampling),
         stand_ins=imported if recipe.use_imported and not is_import else None,
         pilot=run.order.pilot,
     )
@@ -81,8 +82,13 @@ def plan(ledger: Ledger, run: Run) -> Plan:
             f"{name} has no conversations left.\n{describe_skips(ledger)[0]}\n"
             "  Remove it. Of duplicates, the earlier dataset keeps its copy."
         )
-    share = run.order.refresh_share(run.recipe)
-    return plan_of(ledger, share, run.state.refresh_until.get(name), bool(run.order.only))
+    redo = Redo(
+        ledger.sampling.max_tokens,
+        rejects=bool(run.order.only),
+        can_go_on=not why_replies_start_again(ledger, run.recipe, run.model),
+        refresh_until=run.state.refresh_until.get(name, 0),
+    )
+    return plan_of(ledger, redo, run.order.refresh_share(run.recipe))
 
 
 async def announce(plans: dict[str, Plan], run: Run) -> bool:

@@ -15,11 +15,13 @@ from draftset.pipeline.release_files import write_release
 from draftset.pipeline.results import Published
 from draftset.pipeline.run import Run
 from draftset.release.layout import Layout
+from draftset.release.reader import Release
 from draftset.release.releases import Releases
 from draftset.release.scatter import Scattered, scatter
 from draftset.storage import Folder
 
 _WAIT_SECONDS = 3600
+_NEARLY_FULL = 0.9
 
 
 def tokenize(ledger: Ledger, layout: Layout) -> Scattered:
@@ -35,6 +37,7 @@ class Publisher:
         self._lease = run.store.lease("publish")
         self._releases = Releases(run.store.output)
         self._held = ExitStack()
+        self._written: Release | None = None
 
     async def __aenter__(self) -> Self:
         store = self._run.store
@@ -50,6 +53,7 @@ class Publisher:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """A run that published can still have failed, or have stopped before it was done."""
         with self._held, suppress(DraftsetError):
+            self._lease.check()  # or the scratch files are another publisher's
             self._run.store.folder.remove("scratch")
         if error is None:
             exports = self._run.results.exports.values()
@@ -74,7 +78,8 @@ class Publisher:
         run, interruptions = self._run, self._run.results.interruptions
         accounts = run.results.shrinkage.check_rows(accounts)
         run.state.accounts = accounts = with_interruptions(accounts, interruptions, run.commands)
-        self._decision = decide(accounts, interruptions, run.recipe, partial=run.order.partial)
+        may_be_short = set(accounts) if run.order.partial else self._only_refreshing(accounts)
+        self._decision = decide(accounts, interruptions, run.recipe, may_be_short)
         run.state.phase = Phase.PUBLISHING
         self._found = await asyncio.to_thread(self._releases.find, self._decision.content)
         return {} if self._found else {n: self.ledgers[n] for n in self._decision.datasets}
@@ -92,11 +97,22 @@ class Publisher:
             self._run.results.exports[place] = error
             raise
 
+    def _only_refreshing(self, accounts: dict[str, Account]) -> set[str]:
+        """New replies are of other lengths, so a refresh that was stopped can leave a budget that
+        was full a little short. The next run fills it first."""
+        progress = self._run.state.progress
+        return {
+            name
+            for name, account in accounts.items()
+            if name in progress and progress[name].refreshed
+            if account.replies.supervised_tokens >= _NEARLY_FULL * self.ledgers[name].budget
+        }
+
     def _publish(self, piles: list[Scattered]) -> Published:
         run, releases, decision = self._run, self._releases, self._decision
-        self._release = release = (
+        self._release = self._written = release = (
             self._found
-            or releases.find(decision.content)  # of a try that Prefect is repeating
+            or self._written  # by a try that Prefect is repeating
             or write_release(decision, piles, run.recipe, run.model, run.store)
         )
         self._lease.check()

@@ -30,5 +30,7 @@ class Results:
     speed: Speed | None = None  # as a pilot measured it
     published: Published | None = None
     exports: dict[int, str | DraftsetError] = field(default_factory=dict)  # by place in the recipe
+    upkeep: list[str] = field(default_factory=list)  # what was done to the store, or could not be
+    kept_tokens: tuple[int, int] = 0, 0  # replies that are under way, and their tokens
     failure_report: str = ""
     notices: list[str] = field(default_factory=list)  # what befell its servers

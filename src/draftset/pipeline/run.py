@@ -16,12 +16,13 @@ from draftset.model import Model
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.imports import import_recipe
 from draftset.pipeline.log import keeping_a_log
+from draftset.pipeline.moved_model import remember_folder, stored_model
 from draftset.pipeline.order import Order
 from draftset.pipeline.reports import write_failure_report
 from draftset.pipeline.results import Results
 from draftset.pipeline.state import RunState, read_state, sharing_state
 from draftset.pipeline.summary import Summary, summarise
-from draftset.prompts.selection import prune
+from draftset.recipe.model import ModelSettings
 from draftset.recipe.recipe import Recipe
 from draftset.servers.endpoints import Launch
 from draftset.store.store import Store
@@ -62,6 +63,10 @@ class Run:
     def rules(self) -> Rules:
         return Rules.of(self.model.tokenizer)
 
+    @cached_property
+    def stored_model(self) -> ModelSettings:
+        return stored_model(self.recipe, self.store)
+
     @property
     def names(self) -> dict[str, str]:
         return {name: name for name in self.recipe.datasets}
@@ -82,8 +87,6 @@ class Run:
                     remember_rules(self.store, self.rules)
                 self.state.phase = Phase.READING
                 await flow(self, tasks)
-                if self.order.action == "generate":
-                    await asyncio.to_thread(self._tidy_caches)
                 failure = None
             except Exception as error:
                 failure = as_failure(error)
@@ -102,20 +105,15 @@ class Run:
         # The process that was suspended may still be waiting for its last replies.
         await self.brake.guard(self.lease.take(held, float("inf") if is_resumed else 0))
         state.open_rounds = last.open_rounds if last else {}
+        state.runs_without_release = last.runs_without_release if last else 0
         if last and is_resumed:
             state.refresh_until = last.refresh_until
         held.enter_context(sharing_state(state, store, self.lease, self.clock))
         held.enter_context(keeping_a_log(store))
-        await asyncio.to_thread(store.journal.seal)
+        await asyncio.to_thread(store.journal.adopt)
+        await asyncio.to_thread(lambda: remember_folder(self.recipe, self.stored_model, store))
         if not self.order.files:
             store.write_note("recipe", self.recipe.without_server())
-
-    def _tidy_caches(self) -> None:
-        store, ledgers = self.store, list(self.results.ledgers.values())
-        store.index(ledgers[0].rules).save()
-        prune([ledger.selection for ledger in ledgers], store.output)
-        for folder in store.output, store.folder, store.segments.folder:
-            folder.clear_drafts()
 
     def _save_what_there_is(self, failure: DraftsetError) -> None:
         with suppress(DraftsetError):  # the journal keeps them for the next run
@@ -128,6 +126,11 @@ class Run:
 
     def _conclude(self, failure: DraftsetError | None) -> Summary:
         state = self.state
+        if self.results.published:
+            state.runs_without_release = 0
+        elif self.order.action == "generate" and not self.order.pilot:
+            is_asked_for = isinstance(failure, Stopped) and failure.cause.was_asked_for
+            state.runs_without_release += not is_asked_for
         summary = summarise(self.order, state, self.results, self.commands, failure)
         state.phase, state.message = Phase.ENDED, summary.text
         state.exit_status = failure.exit_status if failure else 0

@@ -14,6 +14,7 @@ from draftset.generation.feed import Round, Tripped
 from draftset.generation.progress import Phase
 from draftset.generation.remote import RemoteServer
 from draftset.generation.server import Server
+from draftset.ledger.lookup import is_open
 from draftset.pipeline.identities import known_identities, remember_identities
 from draftset.pipeline.news import News
 from draftset.pipeline.plan import Plan
@@ -21,8 +22,9 @@ from draftset.pipeline.plan_text import remember_settings
 from draftset.pipeline.run import Run
 from draftset.pipeline.speed import LastServers
 from draftset.servers.checkup import Checkup, Expected
-from draftset.servers.embedded import EmbeddedEngine
+from draftset.servers.embedded import EmbeddedModel
 from draftset.servers.endpoints import Endpoint
+from draftset.servers.native import NativeEngine
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Servers:
         self._note: LastServers | None = None
         self._news = News(run)
         self._is_down = False
+        self._has_beginnings = False  # that are not saved yet
 
     async def __aenter__(self) -> Self:
         self._watcher = asyncio.create_task(self._keep_watching())
@@ -57,7 +60,10 @@ class Servers:
         try:
             await self._hang_up()
         finally:
-            self._stop()  # with no await, which a cancelled flow would skip
+            self._save_beginnings()  # with no await, which a cancelled flow would skip
+            self._stop()
+        if self._run.lease.is_lost:
+            raise Stopped(StopCause.LOST_LEASE)
         if not (isinstance(error, Stopped) and error is self._brake.reason):
             return False
         plans = self._run.results.plans
@@ -82,6 +88,7 @@ class Servers:
         endpoints = list(self._launch.endpoints.values())
         checkups = await self._brake.guard(probes(endpoints, self._expected, run))
         await asyncio.to_thread(self._remember, checkups)
+        await asyncio.to_thread(self._forget_finished_beginnings)
         for endpoint, checkup in zip(endpoints, checkups, strict=True):
             self._server_at(endpoint).accept(checkup)
         self._start_dispatching()
@@ -94,7 +101,7 @@ class Servers:
         began = interrupted if interrupted and not plan.to_refresh else run.state.started
         run.state.open_rounds = run.state.open_rounds | {name: began}
         try:
-            round = Round(began, interrupted, plan.outlook)
+            round = Round(began, interrupted, plan.outlook, plan.refreshes_wait)
             await self._brake.guard(self._dispatcher.generate(plan.ledger, plan.redo, round))
         except DraftsetError as error:
             run.results.interruptions[name] = error
@@ -116,12 +123,14 @@ class Servers:
                 await asyncio.wait_for(self._dispatcher.confirm_servers(), _LAST_LOOK_SECONDS)
         await self._hang_up()
         self._run.state.phase = Phase.STOPPING
+        await asyncio.to_thread(self._save_beginnings)
         await asyncio.to_thread(self._stop)
         await asyncio.to_thread(self._run.store.journal.seal)
+        await asyncio.to_thread(self._run.lease.check)
         if self._note:
             self._note.slots = [each.capacity.known_slots for each in self._members.values()]
             await asyncio.to_thread(self._run.store.write_note, "servers", self._note)
-            joined = self._run.store, self._run.recipe.model, self._expected.identities
+            joined = self._run.store, self._run.stored_model, self._expected.identities
             await asyncio.to_thread(remember_identities, *joined)
 
     async def _start(self) -> None:
@@ -129,13 +138,12 @@ class Servers:
 
     async def _embed(self) -> None:
         run, model = self._run, self._run.recipe.model
-        engine = await asyncio.to_thread(
-            EmbeddedEngine, model.id, model.trust_remote_code, run.model.tokenizer
-        )
-        self._in_use.callback(engine.close)
+        loaded = await asyncio.to_thread(EmbeddedModel, model.id, model.trust_remote_code)
+        self._in_use.callback(loaded.close)
+        engine = NativeEngine(loaded, run.model.tokenizer, loaded.context)
         timeout = run.recipe.server.request_timeout or _ENDLESS
-        server = Server(f"embedded ({engine.device})", timeout, run.clock)
-        server.admit(engine, engine.batch_size, engine.context)
+        server = Server(f"embedded ({loaded.device})", timeout, run.clock)
+        server.admit(engine, loaded.batch_size, loaded.context)
         self._members[server.name] = server
 
     async def _await_health(self) -> None:
@@ -155,7 +163,7 @@ class Servers:
         run, store = self._run, self._run.store
         ledgers = [plan.ledger for plan in run.results.plans.values()]
         remember_settings(store, ledgers, run.recipe, run.model)
-        remember_identities(store, run.recipe.model, self._expected.identities)
+        remember_identities(store, run.stored_model, self._expected.identities)
         facts = [
             {"engine": each.engine, "probes": {probe.name: probe.outcome for probe in each.probes}}
             | each.info.model_dump(exclude={"workers"})
@@ -210,8 +218,24 @@ class Servers:
         self._dispatcher = None
         await self._in_use.aclose()
 
+    def _forget_finished_beginnings(self) -> None:
+        store = self._run.store
+        index, disowned = store.index(self._run.rules), store.disowned()
+        store.beginnings.keep_only(lambda key, begun: is_open(key, begun, index, disowned))
+        self._has_beginnings = True
+
+    def _save_beginnings(self) -> None:
+        if self._has_beginnings:
+            self._has_beginnings, beginnings = False, self._run.store.beginnings
+            tokens = [each.output_tokens for each in beginnings.by_key.values()]
+            try:
+                beginnings.save(whole=True)
+                self._run.results.kept_tokens = len(tokens), sum(tokens)
+            except DraftsetError as error:
+                logger.warning("The replies that were under way may not all be kept. %s", error)
+
     def _stop(self) -> None:
-        if not (self._is_down or self._run.lease.is_lost) and self._launch.stop():
+        if not self._is_down and self._run.lease.is_ours() and self._launch.stop():
             logger.info("Stopped the server.")
         self._is_down = True
 
@@ -219,7 +243,7 @@ class Servers:
 async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> list[Checkup]:
     """Raises unless every server passes, or is away and is allowed to be."""
     expected.identities.extend(
-        await asyncio.to_thread(known_identities, run.store, run.recipe.model)
+        await asyncio.to_thread(known_identities, run.store, run.stored_model)
     )
     run.results.checkups = checkups = await asyncio.gather(*(e.probe(expected) for e in endpoints))
     for checkup in checkups:

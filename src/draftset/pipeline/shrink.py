@@ -222,6 +222,8 @@ class Shrinkage:
     def _way_out(self) -> str:
         if self._order.action == "generate":
             return f"run once:  {self._order.command} --allow-shrink"
+        if self._order.action == "compact":
+            return "run the recipe once with --allow-shrink."
         return f"add --allow-shrink to `draftset {self._order.action}`."
 
     def _caps(self, name: str) -> dict[str, int | None]:

@@ -1,6 +1,7 @@
 """How fast the servers make tokens, read from the newest stored replies."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,13 @@ class Speed:
 def measure_speed(store: Store, ceiling: int | None) -> Speed | None:
     """None while no generated reply is stored."""
     segments, last = store.segments, store.read_note("servers", LastServers)
-    names = list(store.snapshot())[-_SEGMENTS:]
-    if not (last and names):
+
+    def newest(names: list[str]) -> list[pa.Table]:
+        read = partial(segments.read_whole, columns=_COLUMNS)
+        return [table for table, _ in read_ahead(segments.folder, read, names[-_SEGMENTS:])]
+
+    if not (last and (tables := store.steadily(newest))):
         return None
-    tables = read_ahead(segments.folder, lambda n: segments.read_whole(n, _COLUMNS)[0], names)
     table = pa.concat_tables(tables)
     ended, seconds, tokens = (table[name].to_numpy() for name in _COLUMNS)
     is_used = (seconds > 0) & (tokens > 0)  # an import took no time

@@ -11,9 +11,10 @@ from draftset.gates.account import Account
 from draftset.generation.progress import Activity
 from draftset.storage import Folder
 from draftset.store.lease import Lease
+from draftset.store.notes import read_note
 from draftset.store.store import Store
 
-_STATE_FILE = "run.json"
+_NOTE = "run"
 _LOCAL_SECONDS = 0.5
 _SHARED_SECONDS = 5
 
@@ -32,6 +33,7 @@ class RunState(Activity):
     updated: float
     refresh_until: dict[str, float] = {}
     open_rounds: dict[str, float] = {}  # by dataset: those that a run began and did not finish
+    runs_without_release: int = 0  # in a row, this one included once it has ended
     accounts: dict[str, Account] = {}
     exit_status: int | None = None  # None until it ends, and for good if it is killed
     message: str = ""
@@ -54,8 +56,7 @@ def read_local_state(store: Store) -> RunState | None:
 
 
 def _read(folder: Folder) -> RunState | None:
-    data = folder.read(_STATE_FILE)
-    return RunState.model_validate_json(data) if data else None
+    return read_note(folder, _NOTE, RunState)
 
 
 @contextmanager
@@ -64,11 +65,11 @@ def sharing_state(state: RunState, store: Store, lease: Lease, clock: Clock) -> 
 
     def write(folder: Folder) -> None:
         state.updated = clock.now()
-        folder.write(_STATE_FILE, state.model_dump_json().encode())
+        folder.write(f"{_NOTE}.json", state.model_dump_json().encode())
 
     def keep_writing(folder: Folder, interval: float) -> None:
         is_last = False
-        while not lease.is_lost:
+        while lease.is_ours():
             with suppress(DraftsetError):
                 write(folder)
             if is_last:

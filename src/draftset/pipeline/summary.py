@@ -18,6 +18,7 @@ from draftset.wording import counted
 
 SUMMARY_LOG = "draftset.summary"
 
+_TOO_LONG_WITHOUT_RELEASE = 3
 _UNFIT = {"too_long": "too long for the context", "template_error": "refused by the template"}
 
 
@@ -39,6 +40,7 @@ class Summary:
     details: list[str] = field(default_factory=list)
     next_steps: list[str] = field(default_factory=list)
     datasets: dict[str, DatasetSummary] = field(default_factory=dict)
+    runs_without_release: int = 0  # in a row, if this is one of them and was not stopped by hand
     has_shrunk: bool = False  # the release is much smaller than the one before it
 
     @property
@@ -52,6 +54,8 @@ class Summary:
             return "the run failed"
         if isinstance(self.failure, Stopped) and self.failure.cause.needs_attention:
             return "the run stopped early"
+        if self.runs_without_release >= _TOO_LONG_WITHOUT_RELEASE:
+            return f"no release for {self.runs_without_release} runs"
         return "the release shrank" if self.has_shrunk else ""
 
     @property
@@ -97,10 +101,12 @@ def summarise(
         summary.outcome = "Nothing was published."
     if not order.pilot and (work := _describe_work(list(summary.datasets.values()))):
         summary.details.append(work)
-    warnings = [*results.notices, *doubts(state.accounts)]
+    warnings = [*results.notices, *doubts(state.accounts), *results.upkeep]
     summary.details += [f"  {line}" for each in warnings for line in each.splitlines()]
     if isinstance(failure, Stopped) and failure.cause is not StopCause.OUTPUT_IN_USE:
-        _describe_stop(summary, failure.cause, state, commands)
+        _describe_stop(summary, failure.cause, state, results, commands)
+        if not (results.published or order.pilot or failure.cause.was_asked_for):
+            _describe_wait(summary, state.runs_without_release)
     if results.failure_report:
         summary.next_steps.append(f"Report: {results.failure_report}")
     return summary
@@ -182,10 +188,19 @@ def _describe_pilot(
     ]
 
 
-def _describe_stop(summary: Summary, cause: StopCause, state: RunState, commands: Commands) -> None:
-    left = _left(state.accounts, state.progress)
+def _describe_wait(summary: Summary, runs: int) -> None:
+    summary.runs_without_release = runs
+    if runs >= _TOO_LONG_WITHOUT_RELEASE:
+        summary.details.append(f"  That makes {runs} runs in a row without a release.")
+
+
+def _describe_stop(
+    summary: Summary, cause: StopCause, state: RunState, results: Results, commands: Commands
+) -> None:
+    left, (begun, tokens) = _left(state.accounts, state.progress), results.kept_tokens
+    kept = f", and so are {counted(tokens, 'token')} of {begun:,} under way" if begun else ""
     summary.details.append(
-        "  Every finished reply is stored."
+        f"  Every finished reply is stored{kept}."
         + (f" Conversations still to finish: {left}." if left else "")
     )
     if cause is StopCause.SUSPENSION:

@@ -41,6 +41,6 @@ class SamplingSettings(Settings):
     repetition_penalty: float | None = Field(default=None, gt=0, le=2)
     """1 is none."""
     max_tokens: int = Field(default=16384, ge=1, le=1_000_000_000)
-    """The longest reply. Raising it generates again only the replies that it cut."""
+    """The longest reply. When it is raised, the replies that it cut go on from their last token."""
     template_options: dict[str, Any] = {}
     """Further chat template options, such as `reasoning_effort`."""

@@ -19,8 +19,10 @@ class OutputSettings(Settings):
     """The share of conversations set aside for validation."""
     keep_releases: int | None = Field(default=None, ge=1)
     """Remove older releases beyond this many, each with its whole `exports/<release>` folder. The
-    latest always stays, and so does the store. The last one before a large drop stays for 30
-    days."""
+    latest always stays. The last one before a large drop stays for 30 days."""
+    drop_unused: bool = False
+    """After each release, remove the stored replies that neither the recipe nor a kept release
+    uses, as `draftset compact --drop-unused` does."""
     exports: list[ExportSettings] = []
     """Exports to make of each release."""
 

@@ -21,6 +21,12 @@ NEUTRAL: dict[str, float | int] = {
 }
 
 
+def has_penalty(values: dict[str, float | int]) -> bool:
+    """A penalty counts only a request's own tokens, so it would forget a reply's earlier part."""
+    penalties = "presence_penalty", "repetition_penalty"
+    return any(values.get(name, NEUTRAL[name]) != NEUTRAL[name] for name in penalties)
+
+
 class Sampling(Struct, frozen=True):
     values: dict[str, float | int]
     template_options: dict[str, Any]

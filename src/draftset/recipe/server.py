@@ -126,13 +126,14 @@ class ServerSettings(Settings):
     api_key_env: str = ""
     """The environment variable that holds the API key."""
     engine: Literal["auto", "chat", "native"] = "auto"
-    """How token ids are obtained. `auto` lets the probes choose."""
+    """How token ids are obtained. `auto` takes `native` where the probes allow it, since only
+    that keeps unfinished replies."""
     concurrency: int | None = Field(default=None, ge=1)
     """A ceiling on requests in flight per server. Below it, draftset follows the server's load."""
     start_timeout: Seconds = 3600
     """How long a server may take to load."""
     request_timeout: Seconds | None = None
-    """When a request counts as hung. By default five minutes plus half a second a token."""
+    """The longest that one request may take. By default five minutes plus half a second a token."""
     outage_timeout: Seconds = 1800
     """How long the run waits when every server is away."""
     ignore_probes: list[ProbeName] = []

@@ -6,12 +6,12 @@ describes the bad release.
 
 from contextlib import suppress
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from draftset.errors import InputError
 from draftset.gates.account import Account
 from draftset.gates.limits import passes
-from draftset.ledger.walk import UNFIT
+from draftset.ledger.lookup import UNFIT
 from draftset.prompts.survey import Survey
 from draftset.release.reader import Release
 from draftset.store.store import Store
@@ -79,9 +79,8 @@ class Baselines(BaseModel, frozen=True):
         """What is damaged is passed over, because the next release writes it anew."""
         if not store.output.exists("latest.json"):
             return cls()
-        with suppress(ValidationError):
-            if note := store.read_note(_NOTE, cls):
-                return note
+        if note := store.read_note(_NOTE, cls):
+            return note
         with suppress(InputError):
             return _of_release(Release.open(store.output))
         return cls()

@@ -2,20 +2,26 @@
 
 data/{train,validation}-*.parquet   the rows
 token_counts.parquet                supervised tokens of the training split: dataset, token, count
-calls.parquet                       where each kept reply lies in the store
+calls.parquet                       which of the store's attempts it was made of
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
 from draftset.errors import InputError
 from draftset.records import Attempt
+from draftset.release.calls import read_calls
 from draftset.release.manifest import FORMAT_VERSION, Manifest
 from draftset.storage import Folder
+from draftset.store.attempts import Marks, unpack
 from draftset.store.store import Store
 
 Split: TypeAlias = Literal["train", "validation"]
@@ -37,6 +43,14 @@ ROW_SCHEMA = pa.schema(
 )
 
 
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+class Damaged(InputError):
+    """A release that is not as it was written."""
+
+
 class Release:
     """One immutable release."""
 
@@ -52,13 +66,26 @@ class Release:
         data = folder.read("manifest.json")
         if data is None:
             raise InputError(f"There is no release at {folder}. `draftset run` makes one.")
-        version = msgspec.json.decode(data)["format_version"]
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"The release at {folder} has format version {version}, and this draftset reads "
-                f"up to {FORMAT_VERSION}. Upgrade draftset."
-            )
-        return cls(folder, Manifest.model_validate_json(data))
+        try:
+            version = msgspec.json.decode(data, type=_Versioned).format_version
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"The release at {folder} has format version {version}, and this draftset "
+                    f"reads up to {FORMAT_VERSION}. Upgrade draftset."
+                )
+            return cls(folder, Manifest.model_validate_json(data))
+        except (msgspec.DecodeError, ValidationError):
+            raise _damaged(folder, "manifest.json") from None
+
+    def verify(self) -> None:
+        """Raises if a file is damaged. On S3 it reads only the end of each Parquet file."""
+        for name, checksum in self.manifest.checksums.items():
+            with self._reading(name) as file:
+                if self.folder.is_local:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                        raise _damaged(self.folder, name)
+                elif name.endswith(".parquet"):
+                    pq.read_metadata(file)
 
     def batches(
         self, split: Split | None = None, columns: Sequence[str] | None = None
@@ -66,13 +93,13 @@ class Release:
         """The rows in their published order, training first, a few at a time."""
         for name in sorted(self.manifest.checksums):
             if name.startswith(f"data/{split or ''}"):
-                with self.folder.open(name) as file:
+                with self._reading(name) as file:
                     parquet = pq.ParquetFile(file)
                     for group in range(parquet.num_row_groups):
                         yield from parquet.read_row_group(group, columns).to_batches()
 
     def token_counts(self) -> pa.Table:
-        with self.folder.open("token_counts.parquet") as file:
+        with self._reading("token_counts.parquet") as file:
             return pq.read_table(file)
 
     def attempts(self, dataset: str, *, last_only: bool = False) -> Iterator[Attempt]:
@@ -86,15 +113,38 @@ class Release:
                 f"The text of a release is in its output's store, and {store.folder} is not there."
                 "\n  Use the release where it was made."
             )
-        with self.folder.open("calls.parquet") as file:
-            calls = pq.read_table(file, filters=[("dataset", "==", dataset)])
+        calls = read_calls(self.folder, store).filter(pc.field("dataset") == dataset)
         if last_only:
             calls = calls.filter(calls["last"])
-        columns = (calls[name].to_pylist() for name in ("segment", "group", "row", "sample_id"))
-        places = sorted(zip(*columns, strict=True))
+        sample_ids = dict(
+            zip(calls["key"].to_pylist(), calls["sample_id"].to_pylist(), strict=True)
+        )
         # The store knows the names under which a reply was made, and they may have changed since.
-        for place, attempt in zip(places, store.attempts(p[:3] for p in places), strict=True):
-            yield msgspec.structs.replace(attempt, dataset=dataset, sample_id=place[3])
+        for packed in store.find(wanted := Marks.of(calls)):
+            names = {"dataset": dataset, "sample_id": sample_ids[packed.key]}
+            yield msgspec.structs.replace(unpack(packed), **names)
+        if wanted:
+            raise InputError(
+                f"{store.folder} no longer has all the replies of {dataset} in this release.\n"
+                "  Restore its segments from a backup, or export a format that holds only tokens."
+            )
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Any]:
+        if not self.folder.exists(name):
+            raise _damaged(self.folder, name)
+        with self.folder.open(name) as file:
+            try:
+                yield file
+            except pa.ArrowInvalid:
+                raise _damaged(self.folder, name) from None
+
+
+def _damaged(release: Folder, name: str) -> Damaged:
+    return Damaged(
+        f"{release.path(name)} is missing or damaged.\n"
+        "  `draftset run` publishes the latest release anew, from the stored replies."
+    )
 
 
 def latest_id(output: Folder) -> str | None:

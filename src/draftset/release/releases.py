@@ -1,5 +1,6 @@
 """An output's releases: finding one by its content, naming the latest, and pruning."""
 
+import logging
 import re
 import time
 from collections.abc import Container
@@ -9,8 +10,10 @@ from datetime import UTC, datetime
 import msgspec
 
 from draftset.errors import InputError
-from draftset.release.reader import Release, latest_id
+from draftset.release.reader import Damaged, Release, latest_id
 from draftset.storage import Folder
+
+logger = logging.getLogger(__name__)
 
 _CONTENT_DIGITS = 12
 _ID = r"\d{8}-\d{6}-[0-9a-f]{12}"
@@ -31,14 +34,20 @@ class Releases:
         return f"{second}-{content[:_CONTENT_DIGITS]}"
 
     def find(self, content: str) -> Release | None:
-        """The release with this content, if all its files are still there."""
-        for name in reversed(self._published()):
-            if name.endswith(content[:_CONTENT_DIGITS]):
-                release = Release.open(self.folder / name)
-                data = (f"data/{file}" for file in (release.folder / "data").names())
-                if release.manifest.checksums.keys() <= {*release.folder.names(), *data}:
+        """The release with this content, if it is still whole."""
+        for name in reversed(self._names()):
+            if name.endswith(content[:_CONTENT_DIGITS]) and self._is_published(name):
+                try:
+                    (release := Release.open(self.folder / name)).verify()
+                except Damaged as damage:
+                    logger.warning("%s The release is made again.", str(damage).splitlines()[0])
+                else:
                     return release
         return None
+
+    def folders(self) -> dict[str, Folder]:
+        """Oldest first."""
+        return {name: self.folder / name for name in self._published()}
 
     def latest_datasets(self) -> list[str]:
         with suppress(InputError):  # there is none, or it was damaged: the next one mends that
@@ -75,4 +84,7 @@ class Releases:
         return [name for name in names if name != latest]
 
     def _published(self) -> list[str]:
-        return [name for name in self._names() if (self.folder / name).exists("manifest.json")]
+        return [name for name in self._names() if self._is_published(name)]
+
+    def _is_published(self, name: str) -> bool:
+        return (self.folder / name).exists("manifest.json")

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from draftset.errors import DraftsetError
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.rows import rows_of
+from draftset.release.calls import SCHEMA as CALLS_SCHEMA
 from draftset.release.layout import Layout
 from draftset.storage import Folder, read_ahead
 from draftset.store.attempts import IndexedAttempt, to_ids
@@ -56,16 +57,6 @@ PILE_SCHEMA = pa.schema(
         "shard": pa.int32(),
         "order": pa.uint64(),
         "ids": pa.large_binary(),
-    }
-)
-CALLS_SCHEMA = pa.schema(
-    {
-        "dataset": pa.string(),
-        "sample_id": pa.string(),
-        "segment": pa.string(),
-        "group": pa.int32(),
-        "row": pa.int32(),
-        "last": pa.bool_(),
     }
 )
 
@@ -116,15 +107,13 @@ def ids_of(ids: pa.ChunkedArray) -> np.ndarray:
 
 
 def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Planned]]], pa.Table]:
-    """Rows by the segment and row group that hold their tokens, and where each kept reply lies."""
+    """Rows by the segment and row group that hold their tokens, and the name of each kept reply."""
     planned: dict[str, dict[int, list[_Planned]]] = defaultdict(lambda: defaultdict(list))
     calls = []
-    for walk in (walk for walks in ledger.walks() for walk in walks):
+    for walk in (walk.standing() for walks in ledger.walks() for walk in walks):
         sample_id = walk.conversation.sample_id
-        kept = [cast(IndexedAttempt, step.attempt) for step in walk.steps if not step.reason]
-        for entry in kept:
-            is_last = entry is kept[-1] or not walk.turns.chained
-            calls.append((ledger.name, sample_id, entry.segment, entry.group, entry.row, is_last))
+        kept = [step.attempt for step in walk.steps if not step.reason]
+        calls += [(ledger.name, sample_id, e.key, e.created, e is kept[-1]) for e in kept]
         for row in rows_of(walk):
             last = cast(IndexedAttempt, row.last)
             edges = [0, *(edge for span in row.spans for edge in span)]

@@ -4,14 +4,17 @@ import asyncio
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import CONTEXT_MARGIN, Call, Message, Reply, ToolCall, View
 from draftset.servers.connection import Connection
 from draftset.servers.engine import (
+    MISCOUNTED,
+    UNWATCHED,
     Fault,
     Invalid,
+    Watch,
     finish_reason,
     through_first_stop,
     too_long,
@@ -103,6 +106,8 @@ def _with_both_names(message: Message) -> Message:
 
 
 class ChatEngine:
+    takes_ids = False
+
     def __init__(
         self, connection: Connection, model: str, tokenizer: ChatTokenizer, context: int
     ) -> None:
@@ -111,7 +116,9 @@ class ChatEngine:
         self._tokenizer = tokenizer
         self._context = context
 
-    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
+    async def generate(
+        self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED
+    ) -> Reply:
         # As the native engine does: some copies of Kimi's config name the wrong stop token.
         body = request_body(self._model, call) | {"stop_token_ids": self._tokenizer.stop_ids}
         if call.max_tokens >= self._context:
@@ -160,12 +167,13 @@ class ChatEngine:
             len(prompt_ids),
             len(sampled),
         ):
-            raise Fault("the reply's token ids do not add up to its usage")
+            raise Fault(MISCOUNTED)
         speculation = (completion.sglext or {}).get("spec_tokens_details") or {}
         verify_steps = speculation.get("spec_verify_ct", 0)
         is_whole = len(output_ids) == len(sampled)  # or else the server's fields hold the tail
         view = completion.view if is_whole else tokenizer.view(call, prompt_ids, output_ids)
-        return Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
+        reply = Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
+        return structs.replace(reply, context_limit=reply.cut_by(call, self._context))
 
     async def _is_truncated(self, call: Call, prompt_tokens: int, cut_at: int | None) -> bool:
         """Whether the server shortened the prompt, or left it no more room than one that it has."""

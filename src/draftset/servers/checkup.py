@@ -11,6 +11,7 @@ from draftset.model import Model
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings
+from draftset.servers.id_routes import IdRoute
 from draftset.servers.identity import Identity
 from draftset.servers.info import ServerInfo
 
@@ -82,6 +83,7 @@ class Checkup(BaseModel, frozen=True):
     info: ServerInfo = ServerInfo()
     model: str = ""  # the name to ask for
     engine: Literal["chat", "native"] | None = None
+    route: IdRoute | None = None  # of the native engine
     tool_style: int = 0  # in servers.native.TOOL_STYLES
     identity: Identity = Identity()
 

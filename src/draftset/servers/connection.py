@@ -4,13 +4,14 @@ import asyncio
 import copy
 import socket
 import uuid
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
 
 import aiohttp
 import msgspec
 
-from draftset.servers.engine import Busy, Disconnected, Fault, Invalid, ProxyTimedOut
+from draftset.servers.engine import Busy, Disconnected, Fault, Invalid, ProxyTimedOut, Unsupported
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ _IDLE_SECONDS = 60  # some load balancers drop a flow that has been silent for f
 _ERROR_CHARS = 300
 _FAULTS: dict[int, type[Fault]] = {
     **dict.fromkeys((400, 413, 422), Invalid),
+    **dict.fromkeys((404, 405, 501), Unsupported),
     **dict.fromkeys((429, 503), Busy),
     **dict.fromkeys((408, 504, 524), ProxyTimedOut),
 }
@@ -76,22 +78,31 @@ class Connection:
 
     async def generate(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
         """Cancelling this aborts the request on the server too."""
+        data = b"".join([event async for event in self.events(path, body)])
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError as error:
+            raise Fault(f"the reply is not what {path} should give: {error}") from None
+
+    async def events(self, path: str, body: dict[str, Any]) -> AsyncGenerator[bytes, None]:
+        """The data of each event of a stream, or the whole answer if the server does not stream.
+        Leaving before the end aborts the request on the server too."""
         request_id = uuid.uuid4().hex  # of one length, because SGLang aborts by prefix
         try:
-            status, data = await self._send("POST", path, body | {"rid": request_id})
-        except asyncio.CancelledError:
+            async with aclosing(self._stream(path, body | {"rid": request_id})) as parts:
+                async for status, data in parts:
+                    if status != 200:
+                        raise self.fault(status, data.decode(errors="replace"))
+                    yield data
+        except (asyncio.CancelledError, GeneratorExit):
             # Closing the connection is not enough on 0.5.9 with --enable-metrics.
             abort = asyncio.create_task(self._abort(request_id))
             self._aborts.add(abort)
             abort.add_done_callback(self._aborts.discard)
             raise
-        if status != 200:
-            fault = _FAULTS.get(status, Fault)
-            raise fault(f"HTTP {status}: {self.redact(data.decode(errors='replace'))}")
-        try:
-            return msgspec.json.decode(data, type=shape)
-        except msgspec.DecodeError as error:
-            raise Fault(f"the reply is not what {path} should give: {error}") from None
+
+    def fault(self, status: int, message: str) -> Fault:
+        return _FAULTS.get(status, Fault)(f"HTTP {status}: {self.redact(message)}")
 
     def redact(self, text: str) -> str:
         """A server's words, short and safe to store. Some echo the key that they were sent."""
@@ -101,16 +112,37 @@ class Connection:
         await self.ask("/abort_request", {"rid": request_id}, timeout=3)
 
     async def _send(self, method: str, path: str, body: object) -> tuple[int, bytes]:
+        async with self._request(method, path, body) as response:
+            return response.status, await response.read()
+
+    async def _stream(self, path: str, body: object) -> AsyncGenerator[tuple[int, bytes], None]:
+        async with self._request("POST", path, body) as response:
+            if response.status != 200 or response.content_type != "text/event-stream":
+                yield response.status, await response.read()
+                return
+            unended: list[bytes] = []  # a line can be megabytes long, and come in many reads
+            async for data in response.content.iter_any():
+                *lines, rest = data.split(b"\n")
+                for end in lines:
+                    line, unended = b"".join([*unended, end]), []
+                    if line.startswith(b"data:") and b"[DONE]" not in line[:12]:
+                        yield 200, line[len(b"data:") :]
+                unended.append(rest)
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, body: object
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         data = None if body is None else msgspec.json.encode(body)
         try:
             async with self._session.request(method, self.url + path, data=data) as response:
-                return response.status, await response.read()
+                yield response
         except (aiohttp.ClientError, OSError) as error:
             raise Disconnected(self.redact(str(error) or type(error).__name__)) from None
 
 
 def _socket_that_stays_alive(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Nothing is sent for as long as a reply takes."""
+    """Without a stream, nothing is sent for as long as a reply takes."""
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_KEEPIDLE"):  # macOS names it otherwise

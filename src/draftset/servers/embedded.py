@@ -2,33 +2,39 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from draftset.errors import InputError
-from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds
-from draftset.servers.engine import Fault, too_long
+from draftset.servers.engine import Fault
+from draftset.servers.id_routes import Chunk, IdRequest
 
 _GATHER_SECONDS = 0.05
 
 
 @dataclass(eq=False)
 class _Request:
-    call: Call
-    prompt_ids: TokenIds
-    max_tokens: int
-    output: Future[TokenIds] = field(default_factory=Future)
+    asked: IdRequest
+    loop: asyncio.AbstractEventLoop
+    chunks: asyncio.Queue[Chunk | Fault] = field(default_factory=asyncio.Queue)
+    sent: int = 0
+    is_over: bool = False  # it has ended, or its caller gave up
+
+    def send(self, chunk: Chunk | Fault) -> None:
+        """From the model's thread."""
+        self.is_over |= isinstance(chunk, Fault) or bool(chunk.finish)
+        with suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(self.chunks.put_nowait, chunk)
 
 
-class EmbeddedEngine:
-    def __init__(self, model_id: str, trust_remote_code: bool, tokenizer: ChatTokenizer) -> None:
+class EmbeddedModel:
+    """A route for the native engine."""
+
+    def __init__(self, model_id: str, trust_remote_code: bool) -> None:
         """Loads the weights, so it takes a while."""
         self._model = _load_model(model_id, trust_remote_code)
-        self._tokenizer = tokenizer
         self.device = str(self._model.device)
         self.context = int(self._model.config.get_text_config().max_position_embeddings)
         on_cpu = self.device == "cpu"
@@ -40,21 +46,18 @@ class EmbeddedEngine:
         self._worker = threading.Thread(target=self._work, name="embedded-engine", daemon=True)
         self._worker.start()
 
-    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
-        try:
-            prompt_ids = self._tokenizer.prompt_ids(call)
-        except TemplateError as error:
-            return Reply.failed("template_error", str(error))
-        room = self.context - CONTEXT_MARGIN - len(prompt_ids)
-        if room < 1:
-            return too_long(len(prompt_ids), self.context)
-        request = _Request(call, prompt_ids, min(call.max_tokens, room))
+    async def chunks(self, request: IdRequest) -> AsyncGenerator[Chunk, None]:
+        ours = _Request(request, asyncio.get_running_loop())
         with self._lock:
-            self._waiting.append(request)
-        output_ids = await asyncio.wrap_future(request.output)
-        view = self._tokenizer.view(call, prompt_ids, output_ids)
-        stopped = output_ids[-1] in self._tokenizer.stop_ids
-        return Reply("stop" if stopped else "length", prompt_ids, output_ids, view)
+            self._waiting.append(ours)
+        try:
+            while not isinstance(chunk := await ours.chunks.get(), Fault):
+                yield chunk
+                if chunk.finish:
+                    return
+            raise chunk
+        finally:
+            ours.is_over = True
 
     def close(self) -> None:
         self._closed.set()
@@ -69,17 +72,17 @@ class EmbeddedEngine:
             except Exception as error:  # out of memory, mostly; the callers try again
                 self.batch_size = max(1, len(batch) // 2)
                 for request in batch:
-                    _settle(request.output.set_exception, Fault(f"{type(error).__name__}: {error}"))
+                    request.send(Fault(f"{type(error).__name__}: {error}"))
 
     def _next_batch(self) -> list[_Request]:
         """The oldest request, and those of its sampling that are nearest to it in length."""
         with self._lock:
-            self._waiting = [request for request in self._waiting if not request.output.done()]
+            self._waiting = [request for request in self._waiting if not request.is_over]
             if not self._waiting:
                 return []
             first = self._waiting[0]
-            alike = [r for r in self._waiting if r.call.sampling == first.call.sampling]
-            alike.sort(key=lambda request: abs(len(request.prompt_ids) - len(first.prompt_ids)))
+            alike = [r for r in self._waiting if r.asked.sampling == first.asked.sampling]
+            alike.sort(key=lambda request: abs(_width([request]) - _width([first])))
             batch = alike[: self.batch_size]
             while len(batch) > 1 and len(batch) * _width(batch) > self._batch_tokens:
                 batch.pop()
@@ -89,22 +92,27 @@ class EmbeddedEngine:
     def _sample(self, batch: list[_Request]) -> None:
         import torch
 
-        width, stop_ids = _width(batch), self._tokenizer.stop_ids
+        width, stop_ids = _width(batch), batch[0].asked.stop_ids
         inputs = torch.full((len(batch), width), stop_ids[0])
         attention = torch.zeros_like(inputs)
         for row, request in enumerate(batch):
-            inputs[row, -len(request.prompt_ids) :] = torch.from_numpy(request.prompt_ids)
-            attention[row, -len(request.prompt_ids) :] = 1
+            input_ids = request.asked.input_ids
+            inputs[row, -len(input_ids) :] = torch.from_numpy(input_ids)
+            attention[row, -len(input_ids) :] = 1
 
-        def hand_over_finished(ids: Any, scores: Any, **_: Any) -> Any:
+        def hand_over(ids: Any, scores: Any, **_: Any) -> Any:
             """Each reply is stored as it ends, not when the batch's longest does."""
             for row, (request, last) in enumerate(zip(batch, ids[:, -1].tolist(), strict=True)):
-                if last in stop_ids or ids.shape[1] - width >= request.max_tokens:
-                    _settle(request.output.set_result, ids[row, width:].int().cpu().numpy())
-            done = [request.output.done() or self._closed.is_set() for request in batch]
+                made, asked = ids.shape[1] - width, request.asked
+                finish = "length" if made >= asked.max_tokens else None
+                finish = "stop" if last in stop_ids else finish
+                if not request.is_over and (finish or made - request.sent >= asked.interval):
+                    request.send(Chunk(ids[row, width + request.sent :].tolist(), finish=finish))
+                    request.sent = made
+            done = [request.is_over or self._closed.is_set() for request in batch]
             return torch.tensor(done, device=ids.device)
 
-        sampling = batch[0].call.sampling
+        sampling = batch[0].asked.sampling
 
         def penalise_presence(ids: Any, scores: Any) -> Any:
             seen = torch.zeros_like(scores).scatter_(1, ids[:, width:], 1.0)
@@ -113,22 +121,17 @@ class EmbeddedEngine:
         self._model.generate(
             input_ids=inputs.to(self.device),
             attention_mask=attention.to(self.device),
-            max_new_tokens=max(request.max_tokens for request in batch),
+            max_new_tokens=max(request.asked.max_tokens for request in batch),
             eos_token_id=stop_ids,
             pad_token_id=stop_ids[0],
-            stopping_criteria=[hand_over_finished],
+            stopping_criteria=[hand_over],
             logits_processor=[penalise_presence] if sampling["presence_penalty"] else [],
             **_generate_options(sampling),
         )
 
 
 def _width(batch: list[_Request]) -> int:
-    return max(len(request.prompt_ids) for request in batch)
-
-
-def _settle(setter: Callable[[Any], None], value: Any) -> None:
-    with suppress(InvalidStateError):  # already handed over, or its caller gave up
-        setter(value)
+    return max(len(request.asked.input_ids) for request in batch)
 
 
 def _generate_options(sampling: dict[str, float | int]) -> dict[str, Any]:

@@ -46,9 +46,11 @@ class Endpoint:
         return await read_load(self._connection, info, self._clock.load_answer)
 
     def engine(self, checkup: Checkup, tokenizer: ChatTokenizer, context: int) -> Engine:
-        if checkup.engine == "chat":
+        if checkup.route is None:
             return ChatEngine(self._connection, checkup.model, tokenizer, context)
-        return NativeEngine(self._connection, tokenizer, context, TOOL_STYLES[checkup.tool_style])
+        skips_chunks = checkup.info.version.startswith("0.") and checkup.info.speculative_algorithm
+        route = checkup.route.on(self._connection, checkup.model, skips_chunks=bool(skips_chunks))
+        return NativeEngine(route, tokenizer, context, TOOL_STYLES[checkup.tool_style])
 
     async def close(self) -> None:
         if connection := vars(self).pop("_connection", None):

@@ -1,14 +1,32 @@
 """What every engine offers, and the ways in which a request to a server can go wrong."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from draftset.records import Call, FinishReason, Reply, TokenIds
 
+MISCOUNTED = "the reply's token ids do not add up to its usage"
+
+
+class Watch(NamedTuple):
+    """How a caller follows a reply as it grows."""
+
+    see: Callable[[Reply], None] = lambda so_far: None  # it may raise a Fault, to end the request
+    interval: int = 128  # tokens from one look to the next
+    request_tokens: int | None = None  # a longer reply is asked for in several requests
+
+
+UNWATCHED = Watch()
+
 
 class Engine(Protocol):
-    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
+    takes_ids: bool  # so it can go on from a reply's last token
+
+    async def generate(
+        self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED
+    ) -> Reply:
         """A failure that retrying cannot mend is a Reply. Any other raises a Fault.
 
         With `begun`, an unfinished reply to the same call, an engine that takes ids goes on from
@@ -42,6 +60,12 @@ class ProxyTimedOut(Fault):
     cause = "proxy_timeout"
 
 
+class Stalled(Fault):
+    """No token has come for minutes."""
+
+    cause = "stalled"
+
+
 class Aborted(Fault):
     cause = "aborted"
 
@@ -54,6 +78,14 @@ class Withdrawn(Fault):
     """We took the request back, because its server's replies cannot be trusted."""
 
     cause = "withdrawn"
+
+
+class Recalled(Fault):
+    """We took the request back, for a pause or a faster server. Nothing went wrong."""
+
+
+class Unsupported(Fault):
+    """The server has no such endpoint."""
 
 
 class Invalid(Fault):

@@ -1,23 +1,32 @@
-"""The native engine: we render and parse, and SGLang's /generate turns ids into ids."""
+"""The native engine: we render and parse, and the model turns ids into ids."""
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from contextlib import aclosing
+from typing import TypeAlias
 
+import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.gates.loops import is_stuck
+from draftset.recipe.sampling import has_penalty
 from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, TokenIds, Tool
-from draftset.servers.connection import Connection
 from draftset.servers.engine import (
+    MISCOUNTED,
+    UNWATCHED,
     Fault,
     Invalid,
+    Watch,
     finish_reason,
     through_first_stop,
     too_long,
     truncated_prompt,
 )
+from draftset.servers.id_routes import IdRequest, Route
+
+_QUICKLY_RENDERED_BYTES = 2000
 
 ToolStyle: TypeAlias = Callable[[Tool], Tool]
 
@@ -37,71 +46,99 @@ def _as_pydantic_dumps(tool: Tool) -> Tool:
 TOOL_STYLES: list[ToolStyle] = [_as_given, _as_pydantic_dumps]
 
 
-class _Meta(Struct):
-    finish_reason: dict[str, Any]
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    spec_verify_ct: int = 0
+def styled_prompt_ids(tokenizer: ChatTokenizer, call: Call, style: ToolStyle | None) -> TokenIds:
+    tools = list(map(style, call.tools)) if style else call.tools
+    return tokenizer.prompt_ids(structs.replace(call, tools=tools))
 
 
-class Generated(Struct):
-    """The part of a /generate response that matters here."""
-
-    meta_info: _Meta
-    output_ids: list[int] = []
-    text: str = ""
-
-
-def styled_prompt_ids(tokenizer: ChatTokenizer, call: Call, style: ToolStyle) -> TokenIds:
-    return tokenizer.prompt_ids(structs.replace(call, tools=[style(tool) for tool in call.tools]))
+class _PromptCut(Exception):
+    """The server took only so many of the ids that it was sent."""
 
 
 class NativeEngine:
+    takes_ids = True
+
     def __init__(
-        self, connection: Connection, tokenizer: ChatTokenizer, context: int, style: ToolStyle
+        self, route: Route, tokenizer: ChatTokenizer, context: int, style: ToolStyle | None = None
     ) -> None:
-        self._connection = connection
+        self._route = route
         self._tokenizer = tokenizer
         self._context = context
         self._style = style
 
-    async def generate(self, call: Call, begun: Reply | None = None) -> Reply:
+    async def generate(
+        self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED
+    ) -> Reply:
         try:
-            prompt_ids = begun.prompt_ids if begun else await self._render(call)
+            reply = begun or Reply("length", await self._render(call), NO_IDS)
         except TemplateError as error:
             return Reply.failed("template_error", str(error))
-        stored = begun.output_ids if begun else NO_IDS
-        input_ids = np.concatenate([prompt_ids, stored])
-        room = min(self._context - CONTEXT_MARGIN - len(input_ids), call.max_tokens - len(stored))
-        if room < 1:
-            return begun or too_long(len(prompt_ids), self._context)
+        fits = self._context - CONTEXT_MARGIN - len(reply.prompt_ids)
+        if fits < 1 and not begun:
+            return too_long(len(reply.prompt_ids), self._context)
         try:
-            generated = await self._request(call, input_ids, room)
+            reply = await self._grow(call, reply, min(fits, call.max_tokens), watch)
         except Invalid as refusal:
             return Reply.failed("error", str(refusal))
-        meta, output_ids = generated.meta_info, np.array(generated.output_ids, np.int32)
-        if 0 < meta.prompt_tokens < len(input_ids):
-            return truncated_prompt(meta.prompt_tokens, self._context)
-        ending = meta.finish_reason
-        stop_ids = self._tokenizer.stop_ids
-        output_ids = through_first_stop(output_ids, stop_ids)
-        finish = finish_reason(ending.get("type"), ending.get("matched"), output_ids, stop_ids)
-        counted = meta.prompt_tokens, meta.completion_tokens
-        if counted != (len(input_ids), len(generated.output_ids)):
-            raise Fault("the reply's token ids do not add up to its usage")
-        output_ids = np.concatenate([stored, output_ids])
-        view = self._tokenizer.view(call, prompt_ids, output_ids)
-        verify_steps = meta.spec_verify_ct + (begun.verify_steps if begun else 0)
-        return Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
+        except _PromptCut as cut:
+            return truncated_prompt(cut.args[0], self._context)
+        view = self._tokenizer.view(call, reply.prompt_ids, reply.output_ids)
+        return structs.replace(reply, view=view, context_limit=reply.cut_by(call, self._context))
+
+    async def _grow(self, call: Call, reply: Reply, most: int, watch: Watch) -> Reply:
+        """Request by request: a server may have a limit of its own, and a proxy little patience."""
+        is_one_request = has_penalty(call.sampling)
+        while (left := most - len(reply.output_ids)) > 0:
+            asked = left if is_one_request else min(left, watch.request_tokens or left)
+            try:
+                longer = await self._request(call, reply, asked, watch)
+            except (Invalid, _PromptCut):
+                if reply.context_limit:
+                    break  # the server cut it, and has no room for more
+                raise
+            gained, reply = len(longer.output_ids) - len(reply.output_ids), longer
+            if reply.finish_reason == "stop" or is_one_request or self._is_stuck(reply):
+                break
+            if gained < asked:
+                reply = structs.replace(reply, context_limit=self._context)
+            if gained < min(asked, 2):
+                break
+            if gained < left:
+                watch.see(reply)
+        return reply
+
+    async def _request(self, call: Call, begun: Reply, tokens: int, watch: Watch) -> Reply:
+        prompt_ids, ids, stop_ids = begun.prompt_ids, begun.output_ids, self._tokenizer.stop_ids
+        input_ids = np.concatenate([prompt_ids, ids])
+        request = IdRequest(input_ids, call.sampling, tokens, stop_ids, watch.interval)
+        has_stopped, ended = False, None
+        async with aclosing(self._route.chunks(request)) as chunks:
+            async for chunk in chunks:
+                if 0 < chunk.prompt_tokens < len(input_ids):
+                    raise _PromptCut(chunk.prompt_tokens)
+                if chunk.prompt_tokens > len(input_ids):
+                    raise Fault(MISCOUNTED)
+                if len(chunk.ids) and not has_stopped:
+                    new = through_first_stop(np.array(chunk.ids, np.int32), stop_ids)
+                    ids, has_stopped = np.concatenate([ids, new]), new[-1] in stop_ids
+                if chunk.finish in (None, "abort") and not has_stopped:
+                    watch.see(so_far := Reply("length", prompt_ids, ids))
+                    if self._is_stuck(so_far):
+                        return so_far
+                if chunk.finish:
+                    ended = chunk
+        assert ended, "a route raises unless its last chunk ends the reply"
+        finish = finish_reason(ended.finish, ended.matched, ids, stop_ids)
+        # Only a request that ends tells its steps, and a part of them would flatter the draft.
+        is_counted = ended.verify_steps and (begun.verify_steps or not len(begun.output_ids))
+        steps = begun.verify_steps + ended.verify_steps if is_counted else 0
+        return Reply(finish, prompt_ids, ids, verify_steps=steps)
+
+    def _is_stuck(self, reply: Reply) -> bool:
+        return is_stuck(reply.output_ids, self._tokenizer.decode)
 
     async def _render(self, call: Call) -> TokenIds:
-        """In a thread: a long agent trace takes a tenth of a second to tokenize."""
+        """A long agent trace takes a tenth of a second to tokenize, so it gets a thread."""
+        if len(msgspec.json.encode((call.messages, call.tools))) < _QUICKLY_RENDERED_BYTES:
+            return styled_prompt_ids(self._tokenizer, call, self._style)
         return await asyncio.to_thread(styled_prompt_ids, self._tokenizer, call, self._style)
-
-    async def _request(self, call: Call, input_ids: TokenIds, room: int) -> Generated:
-        sampling = call.sampling | {
-            "max_new_tokens": room,
-            "stop_token_ids": self._tokenizer.stop_ids,
-        }
-        body = {"input_ids": input_ids.tolist(), "sampling_params": sampling}
-        return await self._connection.generate("/generate", body, Generated)

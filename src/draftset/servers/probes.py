@@ -14,7 +14,7 @@ from draftset.servers.info import ServerInfo, read_info
 from draftset.servers.model_probes import probe_sampling, probe_weights
 from draftset.servers.parser_probes import probe_reasoning, probe_tools
 from draftset.servers.probe_client import TRIES, ProbeClient, Refused
-from draftset.servers.token_probes import one_token_call, probe_prompt, probe_token_ids
+from draftset.servers.token_probes import choose_engine, one_token_call
 
 _PRECISION = r"(int|[a-z]*fp|bf)\d+|w\d+a\d+|\d+bit|awq|gptq|quantized|dynamic|hf"
 
@@ -48,8 +48,7 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
             tools = side_by_side.create_task(probe_tools(client, expected, info))
             sampling = side_by_side.create_task(probe_sampling(client, expected, info))
             identity = side_by_side.create_task(_identity(client, expected))
-            token_ids, engine = await probe_token_ids(client, expected, completion)
-            prompt, tool_style = await probe_prompt(client, expected, completion, engine)
+            choice = await choose_engine(client, expected, completion)
     except ExceptionGroup as faults:
         raise faults.exceptions[0] from None
     version = f"version {info.version}" if info.version else "it answers"
@@ -58,8 +57,8 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         _probe_model(client, expected, info),
         reasoning.result(),
         tools.result(),
-        token_ids,
-        prompt,
+        choice.token_ids,
+        choice.prompt,
         sampling.result(),
     ]
     probes = [_unless_ignored(probe, expected) for probe in probes]
@@ -74,8 +73,9 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         probes=probes,
         info=info,
         model=model,
-        engine=engine,
-        tool_style=tool_style,
+        engine=choice.engine,
+        route=choice.route,
+        tool_style=choice.tool_style,
         identity=identity.result(),
     )
 

@@ -1,18 +1,22 @@
 """Can the server give token ids, and are its prompts the ones that our tokenizer makes?"""
 
-from contextlib import suppress
-from typing import Literal
+import asyncio
+from itertools import product
+from typing import Literal, NamedTuple, get_args
 
+import numpy as np
 from msgspec import structs
 
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.records import Call
 from draftset.servers.chat import Completion
 from draftset.servers.checkup import Expected, Probe
-from draftset.servers.engine import Fault
-from draftset.servers.native import TOOL_STYLES, Generated, styled_prompt_ids
+from draftset.servers.engine import Busy, Fault, Invalid, Unsupported
+from draftset.servers.id_routes import IdPath, IdRequest, IdRoute, Route
+from draftset.servers.native import TOOL_STYLES, styled_prompt_ids
 from draftset.servers.probe_client import (
     QUESTION,
+    SECONDS,
     TRIES,
     WEATHER_QUESTION,
     WEATHER_TOOL,
@@ -27,38 +31,81 @@ def one_token_call(expected: Expected, *, tools: bool = False) -> Call:
     return structs.replace(expected.sampling.call(messages, declared), max_tokens=1)
 
 
-async def probe_token_ids(
-    client: ProbeClient, expected: Expected, completion: Completion
-) -> tuple[Probe, Literal["chat", "native"] | None]:
-    wanted = "chat" if expected.family.chat_only else expected.settings.engine
-    if wanted != "native" and completion.prompt_ids and completion.output_ids:
-        return Probe(name="token_ids", outcome="passed", detail="from chat: chat engine"), "chat"
-    if wanted != "chat" and await _generates_ids(client):
-        detail = "from /generate: native engine"
-        return Probe(name="token_ids", outcome="passed", detail=detail), "native"
-    asked = {"auto": "Neither chat nor /generate gives", "chat": "Chat gives no"}
+class Choice(NamedTuple):
+    """The engine for a server, and the two probes that decide it."""
+
+    token_ids: Probe
+    prompt: Probe
+    engine: Literal["chat", "native"] | None
+    route: IdRoute | None
+    tool_style: int
+
+
+async def choose_engine(client: ProbeClient, expected: Expected, completion: Completion) -> Choice:
+    """The native one wherever it gives what chat would, since only it can keep what is begun."""
+    family = expected.family
+    wanted = "chat" if family.chat_only else expected.settings.engine
+    has_chat = wanted != "native" and bool(completion.prompt_ids and completion.output_ids)
+    needs_their_parser = expected.needs_tools and not family.tool_call_pattern
+    route = None
+    if wanted != "chat" and not (has_chat and needs_their_parser):
+        route = await _find_route(client, expected, completion)
+    prompt, style = await _probe_prompt(client, expected, completion, we_render=bool(route))
+    if route and has_chat and prompt.outcome == "failed":
+        route = None
+        prompt, style = await _probe_prompt(client, expected, completion, we_render=False)
+    if route or has_chat:
+        detail = "from chat: chat engine"
+        if route:
+            detail = f"from {route.path}{'' if route.streams else ', unstreamed'}: native engine"
+        passed = Probe(name="token_ids", outcome="passed", detail=detail)
+        return Choice(passed, prompt, "native" if route else "chat", route, style)
+    asked = {
+        "auto": "Neither chat nor /generate gives",
+        "chat": "Chat gives no",
+        "native": "Neither /generate nor /v1/completions gives",
+    }
     failure = Probe(
         name="token_ids",
         outcome="failed",
-        detail=f"{asked.get(wanted, '/generate gives no')} token ids, which text cannot replace.",
+        detail=f"{asked[wanted]} token ids, which text cannot replace.",
         fix="Use SGLang 0.5.20 or later, or vLLM"
-        + ("." if expected.family.chat_only else "; or older SGLang with `server.engine: auto`."),
+        + ("." if family.chat_only else "; or older SGLang with `server.engine: auto`."),
         curl=client.curl(one_token_call(expected), return_token_ids=True),
     )
-    return failure, None
+    return Choice(failure, prompt, None, None, 0)
 
 
-async def _generates_ids(client: ProbeClient) -> bool:
-    body = {"input_ids": [1, 2, 3], "sampling_params": {"max_new_tokens": 1}}
-    for _ in range(TRIES):
-        with suppress(Fault):
-            if (await client.connection.generate("/generate", body, Generated)).output_ids:
-                return True
+async def _find_route(
+    client: ProbeClient, expected: Expected, completion: Completion
+) -> IdRoute | None:
+    call, tokenizer = one_token_call(expected), expected.tokenizer
+    ids = completion.prompt_ids or (tokenizer.prompt_ids(call) if tokenizer else [1, 2, 3])
+    request = IdRequest(np.array(ids, np.int32), call.sampling, 1, [], interval=2)
+    for path, streams in product(get_args(IdPath), (True, False)):
+        route = IdRoute(path=path, streams=streams)
+        if await _gives_ids(route.on(client.connection, client.model), request):
+            return route
+    return None
+
+
+async def _gives_ids(route: Route, request: IdRequest) -> bool:
+    for failures in range(TRIES):
+        try:
+            async with asyncio.timeout(SECONDS):
+                if sum([len(chunk.ids) async for chunk in route.chunks(request)]):
+                    return True
+        except (Invalid, Unsupported, TimeoutError):
+            break
+        except Busy:
+            await asyncio.sleep(0.1 * 2**failures)
+        except Fault:
+            continue
     return False
 
 
-async def probe_prompt(
-    client: ProbeClient, expected: Expected, completion: Completion, engine: str | None
+async def _probe_prompt(
+    client: ProbeClient, expected: Expected, completion: Completion, *, we_render: bool
 ) -> tuple[Probe, int]:
     """Also finds how the server rewrites tools, which the native engine must imitate."""
     tokenizer, call = expected.tokenizer, one_token_call(expected)
@@ -70,7 +117,7 @@ async def probe_prompt(
     if not difference and isinstance(theirs, int):
         difference = await _vocabulary_difference(client, tokenizer, call)
     style = 0
-    if not difference and engine == "native" and expected.needs_tools:
+    if not difference and we_render and expected.needs_tools:
         call = one_token_call(expected, tools=True)
         theirs = await _their_prompt(client, call, await client.chat(call))
         ours = (styled_prompt_ids(tokenizer, call, each).tolist() for each in TOOL_STYLES)

@@ -1,5 +1,6 @@
 """An attempt's stored forms: packed whole in a journal or a segment, and its head in the index."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import msgspec
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from draftset.records import Attempt, Call, FinishReason, Origin, Reply, TokenIds, ToolCall, View
 
@@ -45,6 +47,7 @@ class AttemptHead(Struct, gc=False):
     round: float = 0.0
     failed_tries: str = ""
     lost_seconds: float = 0.0
+    begun_on: str = ""
 
 
 class IndexedAttempt(AttemptHead, gc=False):
@@ -71,6 +74,33 @@ class PackedAttempt(AttemptHead, gc=False, kw_only=True):
     error: str
 
 
+class Marks(set[int]):
+    """A set of attempts, each by a hash of its key and time. It holds within one process."""
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> "Marks":
+        return cls(_marks(rows))
+
+    def add_attempt(self, attempt: AttemptHead) -> None:
+        self.add(hash((attempt.key, attempt.created)))
+
+    def has(self, attempt: AttemptHead) -> bool:
+        return hash((attempt.key, attempt.created)) in self
+
+    def take(self, attempt: AttemptHead) -> bool:
+        """True if it was there."""
+        was_there = self.has(attempt)
+        self.discard(hash((attempt.key, attempt.created)))
+        return was_there
+
+    def in_rows(self, rows: pa.Table) -> NDArray[np.bool_]:
+        return np.fromiter(map(self.__contains__, _marks(rows)), bool, len(rows))
+
+
+def _marks(rows: pa.Table) -> Iterator[int]:
+    return map(hash, zip(rows["key"].to_pylist(), rows["created"].to_pylist(), strict=True))
+
+
 _ARROW_TYPES = {int: pa.int32(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
 
 
@@ -81,7 +111,7 @@ def schema_of(struct: type[AttemptHead]) -> pa.Schema:
 
 def pack(attempt: Attempt, rules: Judge) -> PackedAttempt:
     reply, view = attempt.reply, attempt.reply.view
-    prompt_ids, output_ids = _to_bytes(reply.prompt_ids), _to_bytes(reply.output_ids)
+    prompt_ids, output_ids = to_bytes(reply.prompt_ids), to_bytes(reply.output_ids)
     return PackedAttempt(
         key=attempt.key,
         digest=xxhash.xxh3_128_hexdigest(b"|".join((attempt.key.encode(), prompt_ids, output_ids))),
@@ -149,5 +179,5 @@ def to_ids(data: bytes) -> TokenIds:
     return np.frombuffer(data, "<i4")
 
 
-def _to_bytes(ids: TokenIds) -> bytes:
+def to_bytes(ids: TokenIds) -> bytes:
     return ids.astype("<i4", copy=False).tobytes()

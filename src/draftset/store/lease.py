@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 LIFETIME = 300.0
 _POLL_SECONDS = 2
+_LOOKS_AT_A_TORN_FILE = 5
 
 _given_up: set[str] = set()  # by this process, which storage may have been too broken to hear
 
@@ -65,6 +66,7 @@ class Lease:
         self._lifetime = lifetime
         self._name = ""
         self._since = time.time()
+        self._renewed = time.time()
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, name="lease", daemon=True)
 
@@ -99,9 +101,8 @@ class Lease:
                 )
             self._folder.create(f"{number + 1:08d}.json", self._claim(self._lifetime))
         with suppress(DraftsetError):  # the lease is ours either way
-            for name in self._names():
-                if name < self._name:
-                    self._folder.remove(name)
+            self._folder.remove_files([name for name in self._names() if name < self._name])
+        self._renewed = time.time()
         self._renewer.start()
         return self
 
@@ -110,7 +111,8 @@ class Lease:
         self._renewer.join()
         _given_up.add(self.token)
         with suppress(DraftsetError):  # it will expire
-            self._folder.write(self._name, self._claim(None))
+            if self.is_ours():
+                self._folder.write(self._name, self._claim(None))
 
     def check(self) -> None:
         holder = self._newest()[1]
@@ -118,15 +120,24 @@ class Lease:
             self.is_lost = True
             raise Stopped(StopCause.LOST_LEASE)
 
+    def is_ours(self) -> bool:
+        """Cheap while it is renewed. After a gap, such as a frozen process, it asks the storage."""
+        if not self.is_lost and time.time() - self._renewed > self._lifetime / 2:
+            with suppress(DraftsetError):
+                self.check()
+        return not self.is_lost
+
     def _keep_renewing(self) -> None:
         while not self.is_lost and not self._released.wait(self._lifetime / 10):
             try:
                 self.check()
                 self._folder.write(self._name, self._claim(self._lifetime))
+                self._renewed = time.time()
             except DraftsetError as error:
                 logger.warning("Could not renew the lease. %s", error)
 
     def _newest(self) -> tuple[int, Holder | None]:
+        looks = 0
         while names := self._names():
             data = self._folder.read(names[-1])
             if data is None:
@@ -134,7 +145,9 @@ class Lease:
             number = int(Path(names[-1]).stem)
             with suppress(ValidationError):
                 return number, Holder.model_validate_json(data)
-            return number, None  # torn by a power failure, which its holder did not survive
+            if (looks := looks + 1) == _LOOKS_AT_A_TORN_FILE:
+                return number, None  # by a power failure, which its holder did not survive
+            time.sleep(0.25)  # without hard links, a new lease is empty for a moment
         return 0, None
 
     def _names(self) -> list[str]:

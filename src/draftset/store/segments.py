@@ -1,8 +1,11 @@
 """Segments: immutable Parquet files of attempts, each row group of one dataset."""
 
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import chain
 
 import msgspec
 import numpy as np
@@ -10,24 +13,44 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from draftset.errors import DraftsetError
-from draftset.storage import Folder
+from draftset.storage import Folder, read_ahead
 from draftset.store.attempts import AttemptHead, Judge, PackedAttempt, judged_again, schema_of
 
 _SCHEMA = schema_of(PackedAttempt)
 _HEAD = AttemptHead.__struct_fields__
 _DEFAULTS = {f.name: f.default for f in msgspec.structs.fields(PackedAttempt) if not f.required}
 _GROUP_BYTES = 8 << 20
+_ONE_REQUEST_BYTES = 1 << 20
+
+
+class SegmentGone(DraftsetError):
+    """It was listed, and has since been merged into another."""
+
+
+def new_name(beside: str = "") -> str:
+    """Names sort by time: now, or that of the name `beside`."""
+    moment = beside.partition("-")[0] or f"{time.time_ns() // 1000:016d}"
+    return f"{moment}-{uuid.uuid4().hex[:8]}"
 
 
 class Segments:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
+        self._listed: dict[str, int] = {}
 
     def sizes(self) -> dict[str, int]:
         """Bytes by name, oldest first."""
-        return {name: n for name, n in self.folder.sizes().items() if name.endswith(".parquet")}
+        # A listing beside a merge can miss both the old segments and the new one.
+        earlier, listed = self.folder.sizes(), self.folder.sizes()
+        while not earlier.keys() <= listed.keys():
+            earlier, listed = listed, self.folder.sizes()
+        self._listed = {name: size for name, size in listed.items() if name.endswith(".parquet")}
+        return dict(self._listed)
 
     def write(self, name: str, attempts: Iterable[PackedAttempt]) -> None:
+        groups = _row_groups(attempts)
+        if (first := next(groups, None)) is None:
+            return
         with (
             self.folder.writing(name) as draft,
             pq.ParquetWriter(
@@ -39,17 +62,16 @@ class Segments:
                 write_page_checksum=True,
             ) as writer,
         ):
-            for group in _row_groups(attempts):
+            for group in chain([first], groups):
                 writer.write_table(_table(group, _SCHEMA.names))
 
     def read(
-        self, name: str, groups: Iterable[int] | None = None, columns: Sequence[str] | None = None
+        self, name: str, groups: Iterable[int], columns: Sequence[str] | None = None
     ) -> dict[int, pa.Table]:
         with self._open(name) as file:
-            wanted = range(file.num_row_groups) if groups is None else groups
             return {
                 group: _completed(file.read_row_group(group, columns, use_threads=False), columns)
-                for group in wanted
+                for group in groups
             }
 
     def read_whole(self, name: str, columns: Sequence[str]) -> tuple[pa.Table, list[int]]:
@@ -75,13 +97,32 @@ class Segments:
     def attempts(self, name: str, group: int, rows: Sequence[int]) -> list[PackedAttempt]:
         return packed_attempts(self.read(name, [group])[group].take(rows))
 
+    def all_of(self, names: Sequence[str]) -> Iterator[PackedAttempt]:
+        """One request for each segment."""
+        for name, data in zip(names, read_ahead(self.folder, self._bytes, names), strict=True):
+            with self._open(name, data) as file:
+                for group in range(file.num_row_groups):
+                    yield from packed_attempts(file.read_row_group(group, use_threads=False))
+
+    def _bytes(self, name: str) -> bytes:
+        if (data := self.folder.read(name)) is None:
+            raise self._gone(name)
+        return data
+
+    def _gone(self, name: str) -> SegmentGone:
+        return SegmentGone(f"{self.folder.path(name)} was removed while it was read. Run again.")
+
     def _judged_again(self, name: str, group: int, rules: Judge, columns: list[str]) -> pa.Table:
         stored = packed_attempts(self.read(name, [group])[group])
         return _table([judged_again(each, rules) for each in stored], columns)
 
     @contextmanager
-    def _open(self, name: str) -> Iterator[pq.ParquetFile]:
-        with self.folder.open(name) as file:
+    def _open(self, name: str, data: bytes | None = None) -> Iterator[pq.ParquetFile]:
+        is_small = self._listed.get(name, _ONE_REQUEST_BYTES) < _ONE_REQUEST_BYTES
+        if data is None and is_small and not self.folder.is_local:
+            data = self._bytes(name)
+        source = self.folder.open(name) if data is None else nullcontext(pa.BufferReader(data))
+        with self._minding_merges(name), source as file:
             try:
                 yield pq.ParquetFile(file, page_checksum_verification=True)
             except (pa.ArrowInvalid, OSError) as error:
@@ -91,6 +132,15 @@ class Segments:
                     f"The segment {self.folder.path(name)} is damaged: {error}\n"
                     "  Restore it from a backup, or remove it to generate its replies again."
                 ) from error
+
+    @contextmanager
+    def _minding_merges(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except DraftsetError as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                raise self._gone(name) from error
+            raise
 
 
 def packed_attempts(table: pa.Table) -> list[PackedAttempt]:

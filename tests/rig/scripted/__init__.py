@@ -17,7 +17,8 @@ It uses the tiny model's tokenizer and template, and tests/contract/ holds it to
     server.rule("call", reasoning="hm", tool_calls=[("nope", "{")])    # the same, from parts
     server.rule("view", message={"reasoning_content": None})           # sound tokens, wrong fields
     server.rule("tail", after_stop="and more")       # ids past the stop token
-    server.rule("stuck", fault="hang")               # or abort, nan, reset, half
+    server.rule("stuck", fault="hang")               # or stall (halfway), abort, nan, reset, half
+    server.rule("again", loops=True)
     server.rule("poison", fault="kill", down_for=2)  # without down_for, the process exits
     server.clear_rules()
 
@@ -25,16 +26,19 @@ It uses the tiny model's tokenizer and template, and tests/contract/ holds it to
     server.outage(); server.restore()
 
     server.requests()     # dicts: endpoint, rid, params, user, probe, prompt_ids, output_ids,
-                          # received, started, ended, outcome
+                          # begun_tokens, streamed_tokens, output_tokens, received, started,
+                          # ended, outcome
     server.stats()        # requests, replies, outcomes, aborted, in_flight, peak_in_flight,
-                          # peak_waiting, output_tokens, seconds, busy_slot_seconds, share_in_use
+                          # peak_waiting, output_tokens, made_tokens (unfinished replies' too),
+                          # seconds, busy_slot_seconds, share_in_use
     server.forget()       # empty both
 
 An outcome is stop, length, abort, nan, reset, half, kill, disconnect, an HTTP status such as
 "503", or None while the request is in flight.
 
 Left to itself it thinks and answers in random words, the same for the same prompt. With tools it
-calls the first one declared, and answers once a result is in. It does not stream.
+calls the first one declared, and answers once a result is in. Given a prompt's ids and the
+first ids of its reply, it says the rest. /generate streams, and so does vllm's /v1/completions.
 """
 
 from tests.rig.scripted.handle import Scripted

@@ -1,10 +1,11 @@
 """The JSON of a reply or a refusal, in each dialect."""
 
 import time
+from dataclasses import replace
 from http import HTTPStatus
 
 from tests.rig.scripted import parsers
-from tests.rig.scripted.model import END_OF_THOUGHT, STOP
+from tests.rig.scripted.model import END_OF_THOUGHT, STOP, Speech
 from tests.rig.scripted.prompts import Refusal, offered_tools, tokenizer
 
 DRAFTS_PER_STEP = 3
@@ -20,6 +21,13 @@ def refusal(error, path, settings):
     return {"object": "error", **details}
 
 
+def refusal_in_a_stream(error, settings):
+    """None for those that come before the stream, as a proxy's do."""
+    if error.status == 400:
+        return {"error": {"message": error.message} | ({} if settings.old else {"code": 400})}
+    return None
+
+
 def generate(ask, result, settings):
     text = result.speech.text
     if ask.params.get("skip_special_tokens") is False:
@@ -28,6 +36,38 @@ def generate(ask, result, settings):
         text = tokenizer.decode(ids[:-1] if trimmed else ids, skip_special_tokens=False)
     meta_info = _meta_info(ask, result, settings, reasoning_tokens=0)
     return {"text": text, "output_ids": result.speech.ids, "meta_info": meta_info}
+
+
+def chunk(ask, result, told, settings):
+    """Of /generate's stream. `told` tokens have been sent before."""
+    if result.finish:
+        body = generate(ask, result, settings)
+    else:
+        speech, said = result.speech, result.said
+        text = speech.text[: len(speech.text) * said // len(speech.ids)]
+        so_far = replace(result, speech=Speech(speech.ids[:said], text))
+        meta_info = _meta_info(ask, so_far, settings, reasoning_tokens=0)
+        body = {"text": text, "output_ids": so_far.speech.ids, "meta_info": meta_info}
+    return body | {"output_ids": body["output_ids"][told if settings.incremental else 0 :]}
+
+
+def completion(ask, result, told):
+    """vLLM's /v1/completions for a prompt of ids, whole or as one chunk."""
+    ids = result.speech.ids[told : None if result.finish else result.said]
+    choice = {
+        "index": 0,
+        "text": tokenizer.decode(ids),
+        "finish_reason": {"nan": "error", "queued": "abort"}.get(result.finish, result.finish),
+        "stop_reason": None,
+        "prompt_token_ids": None if told else ask.prompt.ids,
+        "token_ids": ids,
+    }
+    return {"object": "text_completion", "choices": [choice], "usage": None}
+
+
+def usage(ask, result):
+    counts = {"prompt_tokens": len(ask.prompt.ids), "completion_tokens": len(result.speech.ids)}
+    return {"usage": counts | {"total_tokens": sum(counts.values())}}
 
 
 def chat(body, ask, result, settings):
@@ -131,6 +171,7 @@ def _view(body, prompt, text, settings):
 def _finish_reason(result, settings):
     length = {"type": "length", "length": len(result.speech.ids)}
     return {
+        None: None,
         "stop": {"type": "stop", "matched": STOP},
         "nan": {"type": "stop", "matched": "NaN happened"},
         "length": length if settings.old else length | {"ignored_stop": None},
@@ -174,7 +215,7 @@ def accept_length(settings):
 
 def _speculation(result, settings):
     tokens = len(result.speech.ids)
-    if not settings.speculative or tokens < 2:
+    if not settings.speculative or tokens < 2 or not result.finish:
         return {}
     steps = max(1, round(tokens / accept_length(settings)))
     correct, proposed = tokens - steps, max(steps * DRAFTS_PER_STEP, tokens - steps)

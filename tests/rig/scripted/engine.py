@@ -5,6 +5,7 @@ import dataclasses
 import math
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.rig.scripted import limits, model
@@ -24,13 +25,16 @@ class Ask:
     params: dict
     max_tokens: int | None
     seed: int | None
+    interval: int = 1
+    tell: Callable | None = None  # a stream's: it is given a Result that has no finish yet
 
 
 @dataclass(frozen=True)
 class Result:
     speech: model.Speech
-    finish: str  # stop, length, nan, abort, or queued: aborted before it began
+    finish: str | None  # stop, length, nan, abort, or queued: aborted before it began
     rule: Rule
+    said: int = 0  # of the speech's tokens, while it has no finish
 
 
 class Engine:
@@ -86,25 +90,33 @@ class Engine:
         if rule.fault == "kill":
             return Result(model.NOTHING, "abort", rule)
 
-        speech, finish = _ending(
-            model.reply(prompt, rule, settings, ask.seed), room, rule, settings
-        )
-        seconds = len(speech.ids) * settings.ms_per_token / 1000 + rule.delay
-        job = Job(
-            ask.rid,
-            math.inf if rule.fault == "hang" else seconds,
-            cache_tokens=len(prompt.ids) + len(speech.ids),
-        )
+        asked = prompt if ask.endpoint.startswith("/v1/chat") else prompt.without_reply()
+        record["begun_tokens"] = begun = len(prompt.ids) - len(asked.ids)
+        whole = model.reply(asked, rule, settings, ask.seed)
+        speech, finish = _ending(whole.after(begun), room, rule, settings)
+        tokens, pace = len(speech.ids), settings.ms_per_token / 1000
+        most = {"hang": 0, "stall": tokens // 2}.get(rule.fault, tokens)
+        seconds = tokens * pace + rule.delay if most == tokens else math.inf
+        job = Job(ask.rid, seconds, cache_tokens=len(prompt.ids) + tokens)
+
+        async def stream():
+            for said in range(1, most, ask.interval) if ask.tell else ():
+                if not await job.reaches(rule.delay + said * pace):
+                    return
+                record["output_tokens"] = record["streamed_tokens"] = said
+                await ask.tell(Result(speech, None, rule, said))
+
         try:
-            if await self.slots.run(job, settings.max_queue):
+            if await self.slots.run(job, settings.max_queue, stream):
                 return Result(speech, finish, rule)
         finally:
             record["started"] = job.started
+            if job.started and pace:
+                said = min(int((time.time() - job.started - rule.delay) / pace), most)
+                record["output_tokens"] = max(record["output_tokens"], said)
         if job.started is None:
             return Result(model.NOTHING, "queued", rule)
-        share = (time.time() - job.started) / job.seconds if job.seconds else 0
-        said = max(1, min(int(len(speech.ids) * share), len(speech.ids) - 1))
-        return Result(speech.cut(said), "abort", rule)
+        return Result(speech.cut(max(1, min(record["output_tokens"], tokens - 1))), "abort", rule)
 
     def _rule_for(self, user_text):
         for rule in self.rules:
@@ -127,6 +139,8 @@ class Engine:
             "probe": PROBE_QUESTION in user,
             "prompt_ids": ask.prompt.ids if self.settings.record_ids else None,
             "output_ids": None,
+            "begun_tokens": 0,
+            "streamed_tokens": 0,
             "output_tokens": 0,
             "received": time.time(),
             "started": None,
@@ -150,6 +164,7 @@ class Engine:
             "peak_in_flight": self.slots.peak_in_flight,
             "peak_waiting": self.slots.peak_waiting,
             "output_tokens": sum(record["output_tokens"] for record in replies),
+            "made_tokens": sum(r["output_tokens"] for r in self.records if not r["probe"]),
             "first_request": first,
             "last_reply": last,
             "seconds": last - first,

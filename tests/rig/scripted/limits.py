@@ -20,7 +20,7 @@ def room(prompt_tokens, max_tokens, settings):
     if message and not settings.auto_truncate:
         raise Refusal(400, message)
     left = settings.context - prompt_tokens - (2 if settings.old else 0)
-    return left if max_tokens is None else min(max_tokens, left)
+    return min(each for each in (left, max_tokens, settings.own_limit) if each is not None)
 
 
 def _refusal(prompt, completion, context):

@@ -13,6 +13,7 @@ from tests.rig.scripted.settings import PROBE_QUESTION
 STOP = tokenizer.token_to_id("<|im_end|>")
 POOL_SIZE = 1 << 17
 LONGEST_THOUGHT_BEFORE_A_CALL = 32
+LOOP_TOKENS = 40
 ARGUMENT_OF_TYPE = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
 
 
@@ -36,6 +37,9 @@ class Speech:
 
     def cut(self, length):
         return self if length >= len(self.ids) else Speech.from_ids(self.ids[:length])
+
+    def after(self, length):
+        return Speech.from_ids(self.ids[length:] or [STOP]) if length else self
 
 
 def _single_token_words(spaced):
@@ -74,6 +78,9 @@ def reply(prompt, rule, settings, sampling_seed):
     if prompt.tool_to_call:
         thought_length = min(thought_length, LONGEST_THOUGHT_BEFORE_A_CALL)
     thought = _thought(prompt, rule, thought_length, chance)
+    if rule.loops:
+        sentence, times = words(LOOP_TOKENS, chance), settings.context // LOOP_TOKENS
+        return thought.cut(thought_length) + Speech(sentence.ids * times, sentence.text * times)
     answer = _answer(prompt, rule, length - len(thought.ids) - 1, chance)
     return thought + answer + END
 

@@ -13,6 +13,8 @@ MESSAGE_KEYS = ("role", "content", "name", "tool_call_id", "reasoning_content", 
 TOOLS_HEADER = "<|im_system|>tool_declare<|im_middle|>"
 
 tokenizer = Tokenizer.from_file(str(TINY_KIMI / "tokenizer.json"))
+_OPENING = tokenizer.encode("<|im_assistant|>assistant<|im_middle|><think>").ids
+_END_OF_THOUGHT = tokenizer.token_to_id("</think>")
 _jinja = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
 _jinja.filters["tojson"] = lambda value, **style: json.dumps(value, ensure_ascii=False, **style)
 template = _jinja.from_string((TINY_KIMI / "chat_template.jinja").read_text())
@@ -49,6 +51,18 @@ class Prompt:
         options = body.get("chat_template_kwargs") or {}
         text = template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
         return cls.from_text(settings.preamble + text)
+
+    def without_reply(self):
+        """What was asked, if the ids go on into a reply that another request began."""
+        ids = self.ids
+        for start in reversed(range(len(ids))):
+            if (
+                ids[start] == _OPENING[0]
+                and ids[start : (end := start + len(_OPENING))] == _OPENING
+            ):
+                end += ids[end : end + 1] == [_END_OF_THOUGHT]
+                return Prompt.from_ids(ids[:end]) if ids[end:] else self
+        return self
 
     @property
     def user(self):

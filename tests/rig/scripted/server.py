@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 import uuid
+from dataclasses import replace
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -13,6 +15,7 @@ from tests.rig.scripted import bodies, information, limits, model, parsers
 from tests.rig.scripted.engine import Ask
 from tests.rig.scripted.prompts import Prompt, Refusal, tokenizer
 from tests.rig.scripted.settings import Rule
+from tests.rig.scripted.streams import DONE, Stream, event
 
 HOST = "127.0.0.1"
 CHAT = "/v1/chat/completions"
@@ -24,7 +27,7 @@ SAMPLING_KEYS = {
     *("max_new_tokens", "min_new_tokens", "n", "temperature", "top_p", "top_k", "min_p"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "sampling_seed"),
     *("stop", "stop_token_ids", "stop_regex", "ignore_eos", "no_stop_trim"),
-    *("skip_special_tokens", "spaces_between_special_tokens"),
+    *("skip_special_tokens", "spaces_between_special_tokens", "stream_interval"),
 }
 
 
@@ -106,7 +109,15 @@ class Server:
             return response
         if action := self._actions[settings.dialect].get(path):
             try:
-                return await action(request, await _json(request))
+                body = await _json(request)
+                if body.get("stream") and (path == CHAT or not settings.streams):
+                    raise Refusal(400, "This server does not stream.")
+                async with asyncio.timeout(settings.proxy_timeout):
+                    return await action(request, body)
+            except TimeoutError:
+                if request.writer.output_size:  # a stream has begun, and can only be cut
+                    reset(request.transport)
+                return respond("upstream timed out", 504)
             except Refusal as error:
                 return respond(bodies.refusal(error, path, settings), error.status, error.headers)
         return respond("" if settings.dialect == "router" else {"detail": "Not Found"}, 404)
@@ -139,15 +150,54 @@ class Server:
         max_tokens, seed = params.get("max_new_tokens", 128), params.get("sampling_seed")
         prompt = limits.truncated(prompt, max_tokens, settings)
         ask = Ask("/generate", _rid(body), prompt, params, max_tokens, seed)
-        result = await self.engine.answer(ask)
-        return await self._deliver(request, result.rule, bodies.generate(ask, result, settings))
+        if not body.get("stream"):
+            result = await self.engine.answer(ask)
+            return await self._deliver(request, result.rule, bodies.generate(ask, result, settings))
+        stream = Stream(request, partial(bodies.chunk, ask, settings=settings))
+        interval = params.get("stream_interval", 1)
+        try:
+            result = await self.engine.answer(replace(ask, interval=interval, tell=stream.tell))
+        except Refusal as error:
+            if not (refusal := bodies.refusal_in_a_stream(error, settings)):
+                raise
+            await stream.write(event(refusal) + DONE)
+            return stream.response
+        return await self._end(request, result.rule, stream, stream.ending(result))
 
     async def _complete(self, request, body):
-        settings = self.engine.settings
-        return respond(model.completion(body, settings.weights, settings.greedy))
+        settings, max_tokens = self.engine.settings, body.get("max_tokens", 16)
+        if settings.dialect != "vllm" or not body.get("return_token_ids"):
+            return respond(model.completion(body, settings.weights, settings.greedy))
+        prompt = limits.truncated(Prompt.from_ids(body["prompt"]), max_tokens, settings)
+        params = {key: value for key, value in body.items() if key != "prompt"}
+        ask = Ask(COMPLETIONS, _rid(body), prompt, params, max_tokens, body.get("seed"))
+        if not body.get("stream"):
+            result = await self.engine.answer(ask)
+            reply = bodies.completion(ask, result, 0) | bodies.usage(ask, result)
+            return await self._deliver(request, result.rule, reply)
+        stream = Stream(request, partial(bodies.completion, ask))
+        interval = body.get("stream_interval", 1)
+        result = await self.engine.answer(replace(ask, interval=interval, tell=stream.tell))
+        ending = stream.ending(result, {"choices": []} | bodies.usage(ask, result))
+        return await self._end(request, result.rule, stream, ending)
 
     async def _deliver(self, request, rule, reply):
         response = respond(reply)
+        if rule.fault == "half":
+            whole, response = response.body, web.StreamResponse(headers=response.headers)
+            response.content_length = len(whole)
+            await response.prepare(request)
+            await response.write(whole[: len(whole) // 2])
+        self._break(request, rule)
+        return response
+
+    async def _end(self, request, rule, stream, ending):
+        if rule.fault not in ("kill", "reset"):
+            await stream.write(ending[:40] if rule.fault == "half" else ending)
+        self._break(request, rule)
+        return stream.response
+
+    def _break(self, request, rule):
         if rule.fault == "kill":
             if rule.down_for is None:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -155,12 +205,7 @@ class Server:
         elif rule.fault == "reset":
             reset(request.transport)
         elif rule.fault == "half":
-            whole, response = response.body, web.StreamResponse(headers=response.headers)
-            response.content_length = len(whole)
-            await response.prepare(request)
-            await response.write(whole[: len(whole) // 2])
             request.transport.close()
-        return response
 
     async def _tokenize(self, request, body):
         settings = self.engine.settings
@@ -220,12 +265,9 @@ class Server:
 
 async def _json(request):
     try:
-        body = msgspec.json.decode(await request.content.read(), type=dict)
+        return msgspec.json.decode(await request.content.read(), type=dict)
     except msgspec.DecodeError as error:
         raise Refusal(400, f"The body is not a JSON object: {error}") from None
-    if body.get("stream"):
-        raise Refusal(400, "The scripted server does not stream.")
-    return body
 
 
 def _rid(body):

@@ -6,7 +6,7 @@ from tests.rig import TINY_KIMI
 
 PROBE_QUESTION = "What is 2+2?"
 DIALECTS = ("1.0.1", "0.5.9", "vllm", "router", "bare")
-FAULTS = ("hang", "abort", "nan", "reset", "half", "kill")
+FAULTS = ("hang", "stall", "abort", "nan", "reset", "half", "kill")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Settings:
     weights: str = "first"  # others give other odds, under the same name
     weight_version: str = "default"
     preamble: str = ""  # as if the chat template began with this
+    streams: bool = True  # false: a request for a stream is refused
+    incremental: bool = False  # a chunk of /generate has only the new ids
+    own_limit: int | None = None  # on a request's tokens, whatever it asks for
+    proxy_timeout: float | None = None  # a request is cut after so many seconds
 
     slots: int = 8
     reported_slots: int | None = None  # real servers often claim more than their cache can hold
@@ -70,9 +74,10 @@ class Rule:
     tool_calls: list[tuple[str, str | dict]] | None = None  # (name, arguments)
     skip_reasoning: bool = False
     reply_tokens: int | None = None
+    loops: bool = False  # where it would stop thinking, it repeats its last sentence for ever
     message: dict | None = None  # laid over the parsed chat message; the tokens stay as they are
 
-    delay: float = 0  # extra seconds in the slot
+    delay: float = 0  # seconds in the slot before the first token
     status: int | None = None
     headers: dict[str, str] | None = None  # sent with the status
     fault: str | None = None

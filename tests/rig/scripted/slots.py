@@ -17,8 +17,17 @@ class Job:
     timer: asyncio.TimerHandle | None = None
     # True once it has run its time; false if aborted.
     completed: asyncio.Future = field(default_factory=asyncio.Future)
+    has_started: asyncio.Event = field(default_factory=asyncio.Event)  # or never will
+
+    async def reaches(self, seconds):
+        """Waits until it has run for so long. False if it is aborted first."""
+        await self.has_started.wait()
+        if self.started and (left := self.started + seconds - time.time()) > 0:
+            await asyncio.wait([self.completed], timeout=left)
+        return not self.completed.done() or self.completed.result()
 
     def end(self, completed):
+        self.has_started.set()
         if not self.completed.done():
             self.completed.set_result(completed)
 
@@ -38,7 +47,7 @@ class Slots:
     def in_flight(self):
         return len(self.running) + len(self.waiting)
 
-    async def run(self, job, max_queue):
+    async def run(self, job, max_queue, meanwhile):
         full = len(self.running) >= self.size
         if full and max_queue is not None and len(self.waiting) >= max_queue:
             raise Refusal(503, "The request queue is full.")
@@ -47,6 +56,7 @@ class Slots:
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         self.peak_waiting = max(self.peak_waiting, len(self.waiting))
         try:
+            await meanwhile()
             return await job.completed
         finally:
             self._release(job)
@@ -68,6 +78,7 @@ class Slots:
             del self.waiting[job]
             self.running.add(job)
             job.started = time.time()
+            job.has_started.set()
             if job.seconds < math.inf:
                 job.timer = asyncio.get_running_loop().call_later(job.seconds, job.end, True)
 
