@@ -17,6 +17,7 @@ class Clock:
     seal_on_s3: float = 20
     seal_in_folder: float = 300  # there a journal is as safe as a segment
     chunk: float = 12  # between two looks at a growing reply
+    unstreamed_part: float = 40  # of a reply, asked for in one request
     token: float = 0.1  # what one takes, until a server's first reply has shown it
     save_beginnings: float = 15  # the journal is synced as often
     stall: float = 180  # a stream that is silent for this long has hung

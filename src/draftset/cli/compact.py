@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from draftset.cli.arguments import output_folder, resolved
 from draftset.cli.flow_runner import order_to_publish
 from draftset.cli.terminal import printable
+from draftset.errors import InputError
 from draftset.pipeline.compaction import Unused, rewrite
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.prompts import prepare, select
 from draftset.pipeline.run import Run
+from draftset.pipeline.state import read_state
 from draftset.prompts.selection import prune
 from draftset.store.merging import Merge
 from draftset.store.store import Store
@@ -23,6 +25,11 @@ def compact_store(output: str, *, drop_unused: bool, dry_run: bool) -> None:
         run = Run(order.model_copy(update={"action": "compact"}), *resolved(order.load()))
     store = run.store if run else Store(output_folder(output))
     store.require()
+    if run and not run.order.recipe and (last := read_state(store)) and last.recipe_was_changed:
+        raise InputError(
+            "The last run's flags changed its recipe, so the recipe's own replies would count as "
+            "unused.\n  Give the recipe file in place of the output."
+        )
     with ExitStack() as held:
         if dry_run:
             store.journal.copy_to_segments()

@@ -72,10 +72,11 @@ class Server:
             if flight.can_go_on and not self.is_wanted():
                 raise Recalled
 
+        watch = self._watch(flight, see, streams=self.engine.streams)
         try:
             async with asyncio.timeout(self._timeout(call)) as flight.deadline:
                 self.flights[flight] = None
-                reply = await self.engine.generate(call, flight.begun, self._watch(flight, see))
+                reply = await self.engine.generate(call, flight.begun, watch)
         except TimeoutError:
             late = TimedOut(f"no reply after {self.clock.monotonic() - started:.0f} s")
             raise flight.ended_by or late from None
@@ -92,7 +93,7 @@ class Server:
         """Before its first token, silence tells something only where replies are seen to stream."""
         for flight in self.flights:
             silence, usual = self._silence(flight), flight.interval * self.capacity.pace
-            is_telling = flight.tokens or (self._has_streamed and self.takes_ids)
+            is_telling = flight.tokens or (self._has_streamed and flight.can_go_on)
             if is_telling and silence > max(flight.stall_seconds, _STALLED_CHUNKS * usual):
                 flight.end(Stalled(f"no token for {silence:.0f} s"))
 
@@ -128,15 +129,17 @@ class Server:
     def _silence(self, flight: Flight) -> float:
         return self.clock.monotonic() - flight.heard
 
-    def _watch(self, flight: Flight, see: Callable[[Reply], None]) -> Watch:
+    def _watch(self, flight: Flight, see: Callable[[Reply], None], *, streams: bool) -> Watch:
         """Chunks come seldom, because each of SGLang's holds the whole reply so far. Behind a proxy
-        that times out, we end each request before it does."""
-        pace, seconds, most = self.capacity.pace or self.clock.token, flight.chunk_seconds, None
+        that times out, and where there is no stream, a reply is asked for in parts."""
+        pace, seconds = self.capacity.pace or self.clock.token, flight.chunk_seconds
+        part_seconds = math.inf if streams else self.clock.unstreamed_part
         if patience := self.patience.seconds:
-            seconds = min(seconds, patience / 16)
-            most = max(SHORTEST_INTERVAL, int(patience / 2 / pace))
-        flight.interval = min(max(SHORTEST_INTERVAL, int(seconds / pace)), _LONGEST_INTERVAL)
-        return Watch(see, flight.interval, most)
+            seconds, part_seconds = min(seconds, patience / 16), min(part_seconds, patience / 2)
+        most = max(SHORTEST_INTERVAL, int(part_seconds / pace)) if part_seconds < math.inf else None
+        interval = min(max(SHORTEST_INTERVAL, int(seconds / pace)), _LONGEST_INTERVAL)
+        flight.interval = most if most and not streams else interval
+        return Watch(see, interval, most)
 
     def _timeout(self, call: Call) -> float | None:
         return self._request_timeout or 300 + call.max_tokens / 2

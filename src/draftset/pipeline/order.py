@@ -35,6 +35,12 @@ class Order(BaseModel, frozen=True):
         """Such a run holds the output's lease. The others work beside it."""
         return self.action in ("generate", "import")
 
+    @property
+    def changes_recipe(self) -> bool:
+        """Whether its flags make it use other replies than its recipe file does."""
+        keys = self.overrides if self.recipe else ()
+        return any(key.startswith(("model.", "sampling.", "datasets")) for key in keys)
+
     def load(self) -> Recipe:
         return self.loaded or load_recipe(
             Path(self.recipe) if self.recipe else None, self.overrides

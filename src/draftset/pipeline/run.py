@@ -106,6 +106,8 @@ class Run:
         await self.brake.guard(self.lease.take(held, float("inf") if is_resumed else 0))
         state.open_rounds = last.open_rounds if last else {}
         state.runs_without_release = last.runs_without_release if last else 0
+        is_kept = bool(self.order.files and last and last.recipe_was_changed)
+        state.recipe_was_changed = is_kept or self.order.changes_recipe
         if last and is_resumed:
             state.refresh_until = last.refresh_until
         held.enter_context(sharing_state(state, store, self.lease, self.clock))

@@ -34,6 +34,7 @@ class RunState(Activity):
     refresh_until: dict[str, float] = {}
     open_rounds: dict[str, float] = {}  # by dataset: those that a run began and did not finish
     runs_without_release: int = 0  # in a row, this one included once it has ended
+    recipe_was_changed: bool = False  # the stored one, by a run's flags
     accounts: dict[str, Account] = {}
     exit_status: int | None = None  # None until it ends, and for good if it is killed
     message: str = ""

@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 _WORTH_MERGING = 8  # segments
 _WORTH_RETIRING = 0.1  # of the index
-_ANOTHER_RECIPE = ("model.", "sampling.", "datasets")
 
 
 async def merge(run: Run) -> None:
@@ -56,7 +55,7 @@ def _tidy(run: Run) -> None:
 
 def _drop_unused(run: Run) -> None:
     store, published = run.store, run.results.published
-    if any(key.startswith(_ANOTHER_RECIPE) for key in run.order.overrides):
+    if run.order.changes_recipe:
         run.results.upkeep.append("No reply was removed, because flags changed the recipe.")
     elif published and not published.decision.failures:
         unused = Unused.find(store, run.results.ledgers.values())

@@ -106,7 +106,7 @@ def _with_both_names(message: Message) -> Message:
 
 
 class ChatEngine:
-    takes_ids = False
+    takes_ids = streams = False
 
     def __init__(
         self, connection: Connection, model: str, tokenizer: ChatTokenizer, context: int

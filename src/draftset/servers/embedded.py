@@ -32,6 +32,8 @@ class _Request:
 class EmbeddedModel:
     """A route for the native engine."""
 
+    streams = True
+
     def __init__(self, model_id: str, trust_remote_code: bool) -> None:
         """Loads the weights, so it takes a while."""
         self._model = _load_model(model_id, trust_remote_code)

@@ -23,6 +23,7 @@ UNWATCHED = Watch()
 
 class Engine(Protocol):
     takes_ids: bool  # so it can go on from a reply's last token
+    streams: bool
 
     async def generate(
         self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED

@@ -36,6 +36,9 @@ class Chunk(NamedTuple):
 
 
 class Route(Protocol):
+    @property
+    def streams(self) -> bool: ...
+
     def chunks(self, request: IdRequest) -> AsyncGenerator[Chunk, None]:
         """Closing it early ends the request on the server too."""
 
@@ -130,24 +133,24 @@ class CompletionsRoute:
             body |= {"stream": True, "stream_interval": request.interval}
             body |= {"stream_options": {"include_usage": True}}
         count = prompt_tokens = 0
-        unsent: list[int] = []  # older versions ignore the interval, and send every token
+        ids: list[int] = []
         last = usage = None
         async with aclosing(self.connection.events("/v1/completions", body)) as events:
             async for event in events:
                 completed = _decode(event, _Completed, self.connection)
                 usage = completed.usage or usage
                 for choice in completed.choices:
-                    unsent += choice.token_ids or ()
+                    ids += choice.token_ids or ()
                     prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
                     last = choice if choice.finish_reason else last
-                if last is None and len(unsent) >= (request.interval // 2 if count else 1):
-                    yield Chunk(unsent, prompt_tokens)
-                    count, unsent = count + len(unsent), []
+                if last is None:
+                    yield Chunk(ids, prompt_tokens)
+                    count, ids = count + len(ids), []
         if last is None:
             raise Disconnected(_CUT_OFF)
-        if usage and usage.completion_tokens != count + len(unsent):
+        if usage and usage.completion_tokens != count + len(ids):
             raise Fault(MISCOUNTED)
-        yield Chunk(unsent, prompt_tokens, last.finish_reason, last.matched_stop)
+        yield Chunk(ids, prompt_tokens, last.finish_reason, last.matched_stop)
 
 
 class IdRoute(BaseModel, frozen=True):

@@ -61,6 +61,7 @@ class NativeEngine:
     def __init__(
         self, route: Route, tokenizer: ChatTokenizer, context: int, style: ToolStyle | None = None
     ) -> None:
+        self.streams = route.streams
         self._route = route
         self._tokenizer = tokenizer
         self._context = context

@@ -23,6 +23,7 @@ from draftset.servers.probe_client import (
     ProbeClient,
 )
 
+_TRIAL_TOKENS = 12
 _SAME_FILES = "Point `model.tokenizer` at the tokenizer and chat template that the server loads."
 
 
@@ -81,27 +82,28 @@ async def _find_route(
 ) -> IdRoute | None:
     call, tokenizer = one_token_call(expected), expected.tokenizer
     ids = completion.prompt_ids or (tokenizer.prompt_ids(call) if tokenizer else [1, 2, 3])
-    request = IdRequest(np.array(ids, np.int32), call.sampling, 1, [], interval=2)
+    request = IdRequest(np.array(ids, np.int32), call.sampling, _TRIAL_TOKENS, [], interval=128)
     for path, streams in product(get_args(IdPath), (True, False)):
         route = IdRoute(path=path, streams=streams)
-        if await _gives_ids(route.on(client.connection, client.model), request):
+        # A router or an old vLLM that ignores the interval sends every token, at a far higher cost.
+        if await _chunks_with_ids(route.on(client.connection, client.model), request) in (1, 2):
             return route
     return None
 
 
-async def _gives_ids(route: Route, request: IdRequest) -> bool:
+async def _chunks_with_ids(route: Route, request: IdRequest) -> int:
     for failures in range(TRIES):
         try:
             async with asyncio.timeout(SECONDS):
-                if sum([len(chunk.ids) async for chunk in route.chunks(request)]):
-                    return True
+                if count := sum([len(chunk.ids) > 0 async for chunk in route.chunks(request)]):
+                    return count
         except (Invalid, Unsupported, TimeoutError):
             break
         except Busy:
             await asyncio.sleep(0.1 * 2**failures)
         except Fault:
             continue
-    return False
+    return 0
 
 
 async def _probe_prompt(
