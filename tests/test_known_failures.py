@@ -26,7 +26,8 @@ def server(request, one_server, project):
     one_server.set(dialect=request.param, slots=8)
     one_server.clear_rules()
     one_server.forget()
-    project.set(server={"urls": [one_server.url]})
+    engine = "chat" if request.param == "1.0.1" else "native"
+    project.set(server={"urls": [one_server.url], "engine": engine})
     return one_server
 
 

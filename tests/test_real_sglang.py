@@ -14,7 +14,6 @@ from tests.rig.sglang import CPU_ARGS, VERSIONS
 
 pytestmark = pytest.mark.slow
 
-ENGINES = {"0.5.9": "native", "1.0.1": "chat"}
 WEATHER = {
     "type": "function",
     "function": {
@@ -44,19 +43,15 @@ def sampled(proxy):
     """(prompt ids, output ids, completion tokens) of each reply at the recipe's 200 tokens, which
     no probe asks for."""
     replies = []
-    for each in proxy.exchanges("/generate", "/v1/chat/completions"):
+    for each in proxy.exchanges("/generate"):
         request, response = each.request, each.response
-        if each.status == 200 and request.get("max_tokens") == 200:
-            choice = response["choices"][0]
-            count = response["usage"]["completion_tokens"]
-            replies.append((choice["prompt_token_ids"], choice["response_token_ids"], count))
-        elif each.status == 200 and request.get("sampling_params", {}).get("max_new_tokens") == 200:
+        if each.status == 200 and request["sampling_params"]["max_new_tokens"] == 200:
             count = response["meta_info"]["completion_tokens"]
             replies.append((request["input_ids"], response["output_ids"], count))
     return replies
 
 
-def test_real_files_give_a_release_of_exactly_the_servers_tokens(cli_project, proxy, version):
+def test_real_files_give_a_release_of_exactly_the_servers_tokens(cli_project, proxy):
     from datasets import load_dataset
 
     files = {"mt_bench": "jsonl", "gsm8k_test": "jsonl", "sharegpt_dummy": "json"}
@@ -65,7 +60,7 @@ def test_real_files_give_a_release_of_exactly_the_servers_tokens(cli_project, pr
     assert result.status == 0, result.text
 
     release = cli_project.release()
-    assert release.manifest.provenance.servers[0]["engine"] == ENGINES[version]
+    assert release.manifest.provenance.servers[0]["engine"] == "native"
     rows = [row for split in load_dataset(release.folder.url).values() for row in split]
     assert {row["dataset"] for row in rows} == set(files)
     assert len({row["id"] for row in rows}) == len(rows) >= 160 + 300 + 23

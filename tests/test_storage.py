@@ -1,10 +1,13 @@
+import errno
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from draftset.errors import InputError, TransientError
+from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.storage import Folder
+from tests.rig.s3 import KEY, SECRET
 
 on_s3 = pytest.mark.slow
 
@@ -110,3 +113,53 @@ def test_nor_is_a_store_that_never_answers(monkeypatch):
 def test_only_folders_and_s3_are_taken():
     with pytest.raises(InputError, match="a folder or an s3:// URL"):
         Folder("gs://bucket/out")
+
+
+def test_a_file_is_created_once_without_hard_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    folder = Folder(tmp_path)
+    assert [folder.create("a", b"1"), folder.create("a", b"2")] == [True, False]
+    assert folder.read("a") == b"1" and folder.names() == ["a"]
+
+
+@on_s3
+def test_renewed_keys_are_read_from_the_credentials_file(s3, tmp_path, monkeypatch):
+    def renew(secret):
+        keys.write_text(f"[default]\naws_access_key_id={KEY}\naws_secret_access_key={secret}\n")
+
+    keys, folder = tmp_path / "credentials", Folder(s3.new_bucket())
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    renew("expired")
+    with pytest.raises(DraftsetError):
+        folder.write("a", b"x")
+    renew(SECRET)
+    folder.write("a", b"x")
+    assert folder.read("a") == b"x"
+
+
+@on_s3
+def test_a_denied_delete_is_an_error(s3):
+    (folder := Folder(s3.new_bucket())).write("a/b", b"x")
+    s3.refuse("^DELETE", 403, "AccessDenied")
+    with pytest.raises(DraftsetError, match="Cannot remove"):
+        folder.remove("a")
+
+
+@on_s3
+def test_a_store_without_conditional_writes_is_no_outage(s3):
+    s3.refuse("If-None-Match", 501, "NotImplemented")
+    with pytest.raises(InputError, match="no conditional writes"):
+        Folder(s3.new_bucket()).create("a", b"x")
+
+
+@on_s3
+def test_no_checksum_header_is_sent_that_a_clone_would_refuse(s3):
+    s3.refuse("x-amz-(sdk-)?checksum", 400, "InvalidRequest")
+    (folder := Folder(s3.new_bucket())).write("a", b"x")
+    assert folder.create("b", b"y") and folder.read("a") == b"x"
+    folder.remove("a")
+    assert folder.names() == ["b"]

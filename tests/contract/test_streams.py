@@ -24,8 +24,10 @@ def test_a_chunk_comes_at_the_interval_and_holds_all_ids_so_far(healthy):
     assert_chunks_alike(healthy)
 
 
-def test_the_router_passes_a_stream_on(routers):
+def test_the_router_drops_the_interval(routers):
     assert_chunks_alike(routers)
+    real, scripted = (s.generate(PROMPT, stream=True, stream_interval=999)[1] for s in routers)
+    assert min(len(real), len(scripted)) > 2
 
 
 def test_a_prompt_with_a_replys_first_ids_gives_the_rest(healthy):

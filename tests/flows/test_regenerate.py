@@ -25,17 +25,19 @@ def test_a_run_shows_its_graph_progress_probes_and_gates(cli_project, scripted, 
         "health": {"server up"},
         "probes": {"health"},
         "server down": {f"generate {ODD}", "generate 数学"},
+        "merge": {"server down"},
         "publish": {f"tokenize {ODD}", "tokenize 数学"},
+        "tidy": {"publish"},
     }
     for name in (ODD, "数学"):
         expected |= {
             f"prepare {name}": set(),
             f"plan {name}": {"select"},
             f"generate {name}": {"probes"},
-            f"gate {name}": {"server down"},
+            f"gate {name}": {"merge"},
             f"tokenize {name}": {f"gate {name}"},
         }
-    wait_for(lambda: "publish" in api.parents(run))
+    wait_for(lambda: "tidy" in api.parents(run))
     assert api.parents(run) == expected
 
     artifacts = api.artifacts(run)

@@ -4,11 +4,13 @@ import json
 import pickle
 import random
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.verdict import Rules
 from draftset.records import Call, Reply, ToolCall, View
@@ -145,7 +147,8 @@ async def test_real_sglang_at_temperature_5_gives_no_row_with_a_control_token(pr
     project.set(datasets={"cool": {"sampling": {"temperature": 0}}}, on_fail="publish_rest")
     await project.generate()
     assert project.accounts()["hot"].rejected["noise"] > 20
-    project.publish()
+    with suppress(DraftsetError):  # by luck, `hot` may have no row at all
+        project.publish()
     for row in project.rows():
         sampled = row["input_ids"][-sum(row["loss_mask"]) :]
         assert not set(sampled[:-1]) & set(range(PLAIN_IDS, tiny.token_to_id("<think>")))

@@ -89,6 +89,7 @@ async def test_the_real_router_gives_the_rows_that_its_worker_gives(project, sgl
     rows = {}
     for name, server in {"worker": worker, "router": sglang.router(worker.url)}.items():
         project.set(server={"urls": [server.url]}, output={"path": str(project.folder / name)})
+        project.set(server={"engine": "chat" if server is worker else "auto"})
         assert await project.generate() == {}
         (facts,) = project.publish().manifest.provenance.servers
         assert facts["slots"] > 0

@@ -57,7 +57,7 @@ async def test_refreshes_go_round_the_oldest_conversations_whole(project, server
 
 
 async def test_a_parsers_rejects_are_split_again_for_free(project, server):
-    project.prompts("a", 10)
+    project.set(server={"engine": "chat"}).prompts("a", 10)
     server.rule("question", message={"reasoning_content": None})
     await project.generate()
     with pytest.raises(DraftsetError, match="The parser is at fault"):
@@ -71,7 +71,7 @@ async def test_a_parsers_rejects_are_split_again_for_free(project, server):
 
 
 async def test_a_server_that_loses_its_parser_trips_the_wire_and_fails_its_probe(project, server):
-    project.prompts("a", 2000)
+    project.set(server={"engine": "chat"}).prompts("a", 2000)
     server.set(ms_per_token=2)
     run = asyncio.create_task(project.generate())
     await until(lambda: len(asked(server)) > 20)
@@ -82,8 +82,8 @@ async def test_a_server_that_loses_its_parser_trips_the_wire_and_fails_its_probe
     assert project.accounts()["a"].rejected["empty_reasoning"] <= 32 + 10
 
 
-async def test_a_pause_lets_requests_finish_and_going_on_probes_again(project, server):
-    project.prompts("a", 150)
+async def test_a_pause_lets_chat_requests_finish_and_going_on_probes_again(project, server):
+    project.set(server={"engine": "chat"}).prompts("a", 150)
     server.set(ms_per_token=8)
     run = asyncio.create_task(project.generate())
     await until(lambda: asked(server))
@@ -108,7 +108,8 @@ async def test_the_daytime_ceiling_holds(project, server):
     server.set(ms_per_token=1)
     project.set(schedule={"daytime": daytime}).prompts("a", 20)
     await project.generate()
-    assert server.stats()["peak_in_flight"] == 2
+    ours = [each for each in server.requests() if " question " in each["user"]]
+    assert max(sum(a["received"] <= b["received"] < a["ended"] for a in ours) for b in ours) == 2
 
 
 async def test_a_deadline_saves_the_work_and_the_next_run_goes_on(project, server):

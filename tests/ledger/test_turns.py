@@ -54,12 +54,13 @@ def one_server():
         yield server
 
 
-@pytest.fixture(params=["bare", "0.5.9"], ids=["chat", "native"])
+@pytest.fixture(params=["1.0.1", "0.5.9"], ids=["chat", "native"])
 def server(request, one_server, project):
     one_server.set(dialect=request.param, context=32768)
     one_server.clear_rules()
     one_server.forget()
-    project.set(server={"urls": [one_server.url]})
+    engine = "chat" if request.param == "1.0.1" else "native"
+    project.set(server={"urls": [one_server.url], "engine": engine})
     return one_server
 
 

@@ -51,9 +51,9 @@ async def test_a_deadline_in_the_load_stops_our_server_and_still_publishes_a_ref
     assert not launched.is_up
 
 
-async def test_a_gentle_stop_lets_every_reply_in_flight_finish(project, scripted):
+async def test_a_gentle_stop_lets_replies_finish_that_could_not_go_on(project, scripted):
     server = scripted(ms_per_token=40)
-    project.set(server={"urls": [server.url]}).prompts("a", 500)
+    project.set(server={"urls": [server.url], "engine": "chat"}).prompts("a", 500)
     run = project.open()
     generating = asyncio.create_task(project.generate(run))
     await until(lambda: outcomes(server))

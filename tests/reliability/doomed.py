@@ -25,6 +25,9 @@ POINTS = {
     "index": 1,
 }
 
+_QUICK = Clock(
+    seal_in_folder=0.5, longest_retry_pause=0.1, chunk=0.3, token=0.01, save_beginnings=0.3
+)
 _SLOW_IMPORTS = [
     "draftset.cli.flow_runner",
     "draftset.flows.regenerate",
@@ -60,7 +63,7 @@ def _run(recipe, api_url, point, count):
     log = os.open(recipe.with_name("log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    flow_run.Run = partial(flow_run.Run, clock=Clock(seal_in_folder=0.5, longest_retry_pause=0.1))
+    flow_run.Run = partial(flow_run.Run, clock=_QUICK)
     _doom(point, count)
     sys.argv[1:] = ["run", str(recipe)]
     with temporary_settings({PREFECT_API_URL: api_url}):
@@ -79,7 +82,7 @@ def _doom(point, count):
 
     def torn_append(self, record):
         append(self, record)
-        if (file := self._file) is not None:
+        if (file := self._current) is not None:
             arrive("frame", lambda: os.ftruncate(file, os.fstat(file).st_size - 40))
 
     @contextmanager

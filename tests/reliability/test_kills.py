@@ -47,8 +47,11 @@ class Nights:
             process.kill()
         requests = self.server.requests(probes=False)
         assert not stored & {each["user"] for each in requests}
-        whole = (each for each in requests if each["outcome"] == "stop")
-        self.sampled |= {(tuple(each["prompt_ids"]), tuple(each["output_ids"])) for each in whole}
+        for each in requests:
+            ids = (*each["prompt_ids"], *(each["output_ids"] or ()))
+            start = len(each["prompt_ids"]) - each["begun_tokens"]
+            if each["outcome"] == "stop":
+                self.sampled.add((ids[:start], ids[start:]))
 
     def expect(self, process, status):
         process.join(240)

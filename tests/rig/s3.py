@@ -12,6 +12,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -79,10 +80,23 @@ class S3:
         self.filesystem().mkdir(name)
         return f"s3://{name}"
 
+    @property
+    def requests(self) -> list[str]:
+        """The head of each so far."""
+        return self._relay.requests
+
+    def refuse(self, pattern, status, code):
+        """Requests whose head matches get this error, until `restore`."""
+        body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+        head = f"HTTP/1.1 {status} No\r\nConnection: close\r\nContent-Length: {len(body)}"
+        response = f"{head}\r\n\r\n{body}".encode()
+        self._relay.answer = lambda sent: re.search(pattern, sent, re.IGNORECASE) and response
+
     def cut(self):
         self._relay.cut()
 
     def restore(self):
+        self._relay.answer = lambda head: None
         self._relay.restore()
 
     @contextlib.contextmanager

@@ -3,13 +3,16 @@
 import random
 from dataclasses import dataclass, field
 
-from tests.rig.scripted.model import END, END_OF_THOUGHT, NOTHING, Speech, words
+from tests.rig.scripted.model import END, END_OF_THOUGHT, NOTHING, Speech, calls_as_text, words
 from tests.rig.scripted.prompts import tokenizer
 
 MEDIAN_TOKENS = 24
 MAX_TOKENS = 512
 _FIRST_SPECIAL = tokenizer.token_to_id("[BOS]")
 _FORGED_TURN = Speech([tokenizer.token_to_id("<|im_user|>")], "")
+_CALL = Speech.from_text(calls_as_text([("undeclared", "{}")], 0))
+# Such a reply is kept short, since a limit would cut it before it goes wrong.
+_AT_THE_END = ("empty_answer", "leaked_marker", "stray_token", "bad_tool_call")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Model:
     bad: dict[str, float] = field(default_factory=dict)
     of_the_prompt: float = 0
     weights: str = "first"
+    median: float = MEDIAN_TOKENS
     sigma: float = 1.0
 
     def fate(self, seed, prompt, nth):
@@ -32,12 +36,13 @@ class Model:
         return ""
 
     def length(self, chance):
-        return max(6, round(MEDIAN_TOKENS * chance.lognormvariate(0, self.sigma)))
+        return max(6, round(self.median * chance.lognormvariate(0, self.sigma)))
 
 
 def speak(fate, length, chance):
     """(ids, chat message), before `max_tokens` cuts them. Loops are longest, and replies without
     reasoning are shortest, as in life."""
+    length = min(length, MAX_TOKENS // 4) if fate in _AT_THE_END else length
     thought, answer, calls = words(length * 2 // 3, chance), words(length // 3, chance), None
     match fate:
         case "empty_reasoning":
@@ -50,8 +55,10 @@ def speak(fate, length, chance):
             answer += _FORGED_TURN
         case "bad_tool_call":
             calls = [{"function": {"name": "undeclared", "arguments": "{}"}}]
+            answer = Speech(answer.ids + _CALL.ids, answer.text)
         case "repetition":
-            thought = Speech(words(5, chance).ids * 1000, thought.text)
+            before = thought.ids if length > MAX_TOKENS else []
+            thought = Speech(before + words(5, chance).ids * 7000, thought.text)
         case "noise":
             thought = Speech(chance.choices(range(_FIRST_SPECIAL), k=1000), thought.text)
     message = {"reasoning_content": thought.text, "content": answer.text, "tool_calls": calls}

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import itertools
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 STEP_SECONDS = 0.8  # alone: 80 real tokens a second. A full batch takes twice as long.
 
@@ -12,8 +12,8 @@ STEP_SECONDS = 0.8  # alone: 80 real tokens a second. A full batch takes twice a
 @dataclass(eq=False)
 class _Job:
     prompt: int
-    tokens: int
-    done: asyncio.Future
+    marks: deque[int]  # the token counts at which it reports; the last is its end
+    reached: asyncio.Queue = field(default_factory=asyncio.Queue)
     began: float | None = None  # the rank's step count when it got a slot
 
 
@@ -22,6 +22,7 @@ class Rank:
         self.slots = slots
         self.running = set()
         self.waiting = deque()
+        self.made_tokens = 0.0
         self._cache_tokens = cache_tokens
         self._slowness = slowness
         self._steps = self._stepped_at = 0.0
@@ -36,22 +37,30 @@ class Rank:
         used = self._cache_at_step_zero + self._steps * len(self.running)
         return min(1.0, max(0.0, used / self._cache_tokens))
 
-    async def run(self, prompt, tokens):
-        job = _Job(prompt, tokens, asyncio.get_running_loop().create_future())
+    async def run(self, prompt, marks, deadline=None):
+        """Yields each mark as it is reached."""
+        job = _Job(prompt, deque(marks))
         self.waiting.append(job)
         self._schedule()
         try:
-            await job.done
+            for _ in marks:
+                async with asyncio.timeout_at(deadline):
+                    mark = await job.reached.get()
+                if isinstance(mark, Exception):
+                    raise mark
+                yield mark
         finally:
             if job.began is None:
                 self.waiting.remove(job)
             self._free(job)
             self._schedule()
 
+    def seconds_when_full(self, steps):
+        return steps * STEP_SECONDS * self._slowness * 2
+
     def fail_all(self, error):
         for job in (*(each for *_, each in sorted(self._endings)), *self.waiting):
-            if not job.done.done():
-                job.done.set_exception(error)
+            job.reached.put_nowait(error)
 
     @property
     def _step_seconds(self):
@@ -59,7 +68,9 @@ class Rank:
 
     def _catch_up(self):
         now = asyncio.get_running_loop().time()
-        self._steps += (now - self._stepped_at) / self._step_seconds if self.running else 0
+        steps = (now - self._stepped_at) / self._step_seconds if self.running else 0
+        self._steps += steps
+        self.made_tokens += steps * len(self.running)
         self._stepped_at = now
 
     def _free(self, job):
@@ -68,21 +79,24 @@ class Rank:
             self.running.remove(job)
             self._cache_at_step_zero -= job.prompt - job.began
 
+    def _expect(self, job):
+        heapq.heappush(self._endings, (job.began + job.marks[0], next(self._order), job))
+
     def _schedule(self):
         self._catch_up()
         while self._endings and (
             self._endings[0][0] <= self._steps + 1e-4 or self._endings[0][2] not in self.running
         ):
             *_, job = heapq.heappop(self._endings)
-            self._free(job)
-            if not job.done.done():
-                job.done.set_result(None)
+            if job in self.running:
+                job.reached.put_nowait(job.marks.popleft())
+                self._expect(job) if job.marks else self._free(job)
         while self.waiting and len(self.running) < self.slots and self.cache_use < 0.97:
             job = self.waiting.popleft()
             job.began = self._steps
             self.running.add(job)
             self._cache_at_step_zero += job.prompt - job.began
-            heapq.heappush(self._endings, (self._steps + job.tokens, next(self._order), job))
+            self._expect(job)
         if self._timer:
             self._timer.cancel()
         if self._endings:

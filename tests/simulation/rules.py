@@ -20,7 +20,8 @@ def latest(project):
 def check(world, night, release_before):
     if isinstance(night.summary.failure, Bug):
         raise night.summary.failure.__cause__
-    _every_delivered_reply_is_stored(world, night)
+    if not night.run.recipe.output.drop_unused:
+        _every_delivered_reply_is_stored(world, night)
     _nothing_is_paid_for_twice(world, night)
     _every_reply_is_judged(world, night)
     release = latest(world.project)
@@ -30,7 +31,7 @@ def check(world, night, release_before):
         _the_release_is_whole(world.project.release())
         rows = published(world)
         _it_is_of_one_model_or_says_so(rows, night)
-        if not world.met_a_deadline:  # which still loses the long replies that are under way
+        if not world.lost_long_replies:
             _it_is_a_fair_sample_or_says_so(world, rows, night)
 
 
@@ -47,14 +48,19 @@ def published(world):
     return rows
 
 
+def abandoned(world):
+    """Replies whose tokens came, and were never gone on from."""
+    return [each for each in world.made if each.told > 1 and not each.delivered]
+
+
 def _every_delivered_reply_is_stored(world, night):
-    segments, stored = world.project.store.segments, Counter()
+    segments, stored = world.project.store.segments, set()
     for name in world.project.store.snapshot():
         table, _ = segments.read_whole(name, ["output_ids"])
         stored.update(table["output_ids"].to_pylist())
-    paid_for = (each for each in night.delivered if each.output_ids and _is_usual(each))
-    lost = Counter(np.array(each.output_ids, "<i4").tobytes() for each in paid_for) - stored
-    assert not lost, f"{lost.total()} delivered replies are not in the store"
+    paid_for = (each for each in night.delivered if each.told and _is_usual(each))
+    lost = [each for each in paid_for if np.array(each.output_ids, "<i4").tobytes() not in stored]
+    assert not lost, f"{len(lost)} delivered replies are not in the store, such as {lost[0]}"
 
 
 def _nothing_is_paid_for_twice(world, night):
@@ -65,7 +71,7 @@ def _nothing_is_paid_for_twice(world, night):
     sound = Counter(
         each.prompt
         for each in world.made
-        if each.delivered and not each.fate and len(each.output_ids) == each.drawn_tokens
+        if each.delivered and not each.fate and each.told == each.drawn_tokens
     )
     for prompt in {each.prompt for each in night.delivered}:
         _, dataset, *_ = prompt.split()
@@ -89,7 +95,7 @@ def _every_reply_is_judged(world, night):
         if name not in several_turns and night.run.recipe.datasets[name].samples == 1:
             true = Counter(e.fate for p, e in newest.items() if e.fate and p.split()[1] == name)
             counted = Counter({gate.reason: gate.count for gate in account.gates})
-            if any(server.proxy_timeout for server in world.servers):  # six cut tries are an error
+            if world.servers[0].proxy_timeout and not world.goes_on:  # six cut tries are an error
                 true["error"] = len({each.prompt for each in world.made} - newest.keys())
             assert +counted == +true, f"{name}: the gates count {+counted}, and there are {true}"
 
@@ -106,7 +112,7 @@ def _it_is_of_one_model_or_says_so(rows, night):
 
 
 def _it_is_a_fair_sample_or_says_so(world, rows, night):
-    drawn = [each.drawn_tokens > LONG for each in world.made if not each.fate]
+    drawn = [*{id(e.whole): e.drawn_tokens > LONG for e in world.made if not e.fate}.values()]
     true, ours = np.mean(drawn), np.mean([each.drawn_tokens > LONG for each in rows])
     is_fair = true - ours <= 5 * math.sqrt(true * (1 - true) / len(rows))
     assert is_fair or "too few long replies" in night.summary.text, (

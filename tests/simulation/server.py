@@ -3,34 +3,45 @@
 import asyncio
 import itertools
 import random
-from dataclasses import dataclass
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
 
 from draftset.servers.engine import Disconnected
 from tests.rig import TINY_KIMI
 from tests.rig.scripted.model import completion
-from tests.rig.scripted.prompts import Prompt, template
-from tests.simulation.model import Model, speak
+from tests.rig.scripted.prompts import Prompt, template, tokenizer
+from tests.simulation.model import MAX_TOKENS, Model, speak
 from tests.simulation.rank import Rank
 
 OUR_PROMPTS = "ask "  # every dataset prompt begins so, and no probe does
-_AT_THE_END = ("empty_answer", "leaked_marker", "stray_token")
+_THINK = tokenizer.token_to_id("<think>")
+_TIMED_OUT = 504, {"message": "upstream timed out"}
 _OTHER_TEMPLATE = "<|im_system|>system<|im_middle|>be brief<|im_end|>"
 
 
 @dataclass
 class Made:
-    """The truth about one request for a dataset's prompt."""
+    """The truth about one reply to a dataset's prompt, in however many requests it is made."""
 
     server: str
     prompt: str
     fate: str
     weights: str
     template: str
-    drawn_tokens: int
     sent: float
-    prompt_ids: list[int]
-    output_ids: list[int]
-    delivered: float | None = None
+    prompt_ids: list[int] = field(repr=False)
+    whole: list[int] = field(repr=False)
+    message: dict = field(repr=False)
+    told: int = 0  # tokens that the client has got
+    delivered: float | None = None  # when it had all that it wanted
+
+    @property
+    def drawn_tokens(self):
+        return len(self.whole)
+
+    @property
+    def output_ids(self):
+        return self.whole[: self.told]
 
 
 class Server:
@@ -58,6 +69,15 @@ class Server:
             rank.fail_all(Disconnected("connection reset"))
         asyncio.get_running_loop().call_later(seconds, setattr, self, "is_up", True)
 
+    async def stream(self, path, body):
+        if path != "/generate":
+            yield await self.answer(path, body)
+            return
+        await self.answer("/health", None)
+        async with aclosing(self._generate(body)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
     async def answer(self, path, body):
         await asyncio.sleep(0.002)
         if not self.is_up:
@@ -77,7 +97,7 @@ class Server:
         return (200, pages[path]) if path in pages else (404, {})
 
     async def _chat(self, body):
-        messages, world = body["messages"], self._world
+        messages = body["messages"]
         text = template.render(
             body["chat_template_kwargs"], messages=messages, add_generation_prompt=True
         )
@@ -86,30 +106,85 @@ class Server:
             self.was_probed |= body["max_tokens"] > 1
             ids, message = speak("", 12, random.Random(0))
             return 200, _completion(prompt_ids, ids[: body["max_tokens"]], ids, message)
+        made, refusal = self._draw(asked, prompt_ids, self.template)
+        try:
+            if not refusal:
+                async for _ in self._say(made, 0, body["max_tokens"], interval=None):
+                    pass
+        except TimeoutError:
+            refusal = _TIMED_OUT
+        return refusal or (200, _completion(prompt_ids, made.output_ids, made.whole, made.message))
+
+    async def _generate(self, body):
+        ids, params = body["input_ids"], body["sampling_params"]
+        split = len(ids) - ids[::-1].index(_THINK)
+        asked, begun, said = Prompt.from_ids(ids[:split]).user, ids[split:], 0
+        if not asked.startswith(OUR_PROMPTS):
+            yield 200, _chunk(len(ids), [1], "length")
+            return
+        made, refusal = self._draw(asked, ids[:split], "", begun)
+        if refusal:
+            yield refusal
+            return
+        start, most = len(begun), params["max_new_tokens"]
+        try:
+            async with aclosing(self._say(made, start, most, params["stream_interval"])) as marks:
+                async for said in marks:
+                    ended = "stop" if made.told == made.drawn_tokens else said == most and "length"
+                    yield 200, _chunk(len(ids), made.whole[start : made.told], ended)
+        except TimeoutError:
+            if said:
+                raise Disconnected("cut by a proxy") from None
+            yield _TIMED_OUT
+        except GeneratorExit:
+            if made.fate == "repetition" and made.told >= 2 * MAX_TOKENS:  # it has seen enough
+                self._world.deliver(made)
+            raise
+
+    def _draw(self, asked, prompt_ids, template, begun=()):
+        """(the reply, a refusal). Going on with the same draw is a true sample of the rest."""
+        world = self._world
         assert self.was_probed, f"{self.url} got a dataset's prompt before it was probed"
         if world.chance.random() < self.fails:
-            return 500, {"message": "internal error"}
+            return None, (500, {"message": "internal error"})
+        if begun:
+            made = world.begun_with(asked, begun)
+            if made.delivered:
+                world.add(made := replace(made, sent=world.now, delivered=None))
+            made.server = self.url
+            made.weights = made.weights if made.weights == self.model.weights else "mixed"
+            return made, None
         fate = self.model.fate(world.seed, asked, world.times_asked[asked])
-        ids, message = speak(fate, self.model.length(world.chance), world.chance)
-        said = [] if fate == "error" else ids[: body["max_tokens"]]
-        if fate in _AT_THE_END and len(said) < len(ids) - (fate != "empty_answer"):
-            fate = ""  # the limit cut it before it went wrong
-            message["content"] = message["content"].removesuffix("</think>")
-        origin = self.url, asked, fate, self.model.weights, self.template
-        made = Made(*origin, len(ids), world.now, prompt_ids, said)
-        world.begin(made)
-        try:
-            if said:
-                async with asyncio.timeout(self.proxy_timeout):
-                    await next(self._next_rank).run(len(prompt_ids), len(said))
-            world.deliver(made)
-        except TimeoutError:
-            return 504, {"message": "upstream timed out"}
-        finally:
-            world.times_asked[asked] -= made.delivered is None
+        origin = self.url, asked, fate, self.model.weights, template, world.now, prompt_ids
+        world.add(
+            made := Made(*origin, *speak(fate, self.model.length(world.chance), world.chance))
+        )
+        world.times_asked[asked] += 1
         if fate == "error":
-            return 400, {"message": "this request is refused"}
-        return 200, _completion(prompt_ids, said, ids, message)
+            world.deliver(made)
+            return made, (400, {"message": "this request is refused"})
+        return made, None
+
+    async def _say(self, made, start, most, interval):
+        world, tokens = self._world, min(most, made.drawn_tokens - start)
+        marks = [*(range(1, tokens, interval) if interval else ()), tokens]
+        deadline = self.proxy_timeout and world.now + self.proxy_timeout
+        run = next(self._next_rank).run(len(made.prompt_ids) + start, marks, deadline)
+        try:
+            async with aclosing(run):
+                async for said in run:
+                    made.told = start + said
+                    if made.told in (made.drawn_tokens, world.max_tokens):
+                        world.deliver(made)
+                    yield said
+        finally:
+            world.times_asked[made.prompt] -= made.told < 2  # it will be drawn again, and alike
+
+
+def _chunk(prompt_tokens, ids, finish):
+    counts = {"prompt_tokens": prompt_tokens, "completion_tokens": len(ids)}
+    ending = {"finish_reason": {"type": finish} if finish else None}
+    return {"output_ids": ids, "meta_info": counts | ending}
 
 
 def _completion(prompt_ids, said, whole, message):

@@ -4,13 +4,15 @@ from contextlib import closing
 
 import pytest
 
-from tests.simulation.scenarios import SCENARIOS, sixty_nights
+from tests.simulation.scenarios import SCENARIOS
+from tests.simulation.scenarios.nights import sixty_nights
 from tests.simulation.world import World
 
 pytestmark = pytest.mark.slow
 ALSO_WIDE = ["healthy", "fifth_bad", "all_bad", "bad_server"]
 CASES = [(name, 1, 32) for name in SCENARIOS if name != "sixty_nights"]
 CASES += [(name, 2, 2048) for name in ALSO_WIDE]
+CASES += [(name, 3, 32) for name in ("healthy", "bad_server", "changed_server")]  # on chat
 
 
 def play(scenario, folder, seed, *arguments):

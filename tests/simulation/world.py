@@ -2,14 +2,15 @@
 
 import asyncio
 import random
-from collections import Counter
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
 import msgspec
 
 from draftset.clock import Clock
+from draftset.errors import StopCause, Stopped
 from draftset.flows.regenerate import regenerate
 from draftset.pipeline import reports
 from draftset.pipeline.conductor import Conductor
@@ -24,6 +25,7 @@ from tests.rig.project import Project
 from tests.simulation import rules
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.model import MAX_TOKENS
+from tests.simulation.rank import STEP_SECONDS
 from tests.simulation.server import OUR_PROMPTS, Made, Server
 
 _EPOCH = 1_800_000_000
@@ -58,13 +60,19 @@ class World:
         self.project = Project(folder)
         self.project.set(sampling={"max_tokens": MAX_TOKENS}, server={"request_timeout": "5h"})
         self.project.clock = Clock(
-            now=lambda: _EPOCH + self.now, monotonic=lambda: self.now, tick=4
+            now=lambda: _EPOCH + self.now,
+            monotonic=lambda: self.now,
+            tick=4,
+            token=2 * STEP_SECONDS,
+            save_beginnings=60,
         )
+        self.use_engine("chat" if seed % 4 == 3 else "auto")
         self.servers = []
         self.made = []
         self.times_asked = Counter()
         self.refreshes = 0
-        self.met_a_deadline = False
+        self.lost_long_replies = False
+        self._by_prompt = defaultdict(list)
         self._loop = VirtualLoop(0.0)
         self._events = {}
         self._timers = []
@@ -74,12 +82,25 @@ class World:
     def now(self):
         return self._loop.time()
 
-    def fleet(self, slots, servers=None, **traits):
+    @property
+    def max_tokens(self):
+        return self.project.settings["sampling"]["max_tokens"]
+
+    @property
+    def made_tokens(self):
+        return sum(rank.made_tokens for server in self.servers for rank in server.ranks)
+
+    def use_engine(self, engine):
+        self.goes_on = engine != "chat"
+        self.project.set(server={"engine": engine})
+
+    def fleet(self, slots, servers=None, slowness=1.0, **traits):
+        """Adds to the servers that there are."""
         count = servers or -(-slots // _SLOTS_A_SERVER)
-        for number in range(count):
-            url = f"http://gpu-{number}.example"
-            slowness = self.chance.uniform(0.8, 1.25)
-            self.servers.append(Server(self, url, slots // count, slowness=slowness, **traits))
+        for _ in range(count):
+            url = f"http://gpu-{len(self.servers)}.example"
+            own = slowness * self.chance.uniform(0.8, 1.25)
+            self.servers.append(Server(self, url, slots // count, slowness=own, **traits))
         self.project.set(server={"urls": [each.url for each in self.servers]})
 
     def serve(self, model):
@@ -101,9 +122,19 @@ class World:
         """So long into the next night."""
         self._timers.append((seconds, event))
 
-    def begin(self, made):
+    def stop(self):
+        """As SIGTERM does."""
+        self._live.brake.pull(Stopped(StopCause.REQUEST))
+
+    def add(self, made):
         self.made.append(made)
-        self.times_asked[made.prompt] += 1
+        self._by_prompt[made.prompt].append(made)
+
+    def begun_with(self, prompt, ids):
+        for made in reversed(self._by_prompt[prompt]):
+            if made.output_ids[: len(ids)] == ids:
+                return made
+        raise AssertionError(f"{prompt} goes on from tokens that no server sent")
 
     def deliver(self, made):
         made.delivered = self.now
@@ -119,16 +150,18 @@ class World:
             self._loop.call_later(*self._timers.pop())
         random.seed(self.chance.random())  # the pauses between tries
         before, earlier, alerts = rules.latest(self.project), len(self.made), []
+        began = self.now
         for server in self.servers:
             server.is_up, server.was_probed = True, False
-        run = self.project.open(**order)
+        self._live = run = self.project.open(**order)
         self.refreshes += bool(run.order.refresh_share(run.recipe))
         run.alert = lambda what, cause: alerts.append(what)
         with self._wired():
             summary = self._loop.run_until_complete(_perform(run))
         alerts += [summary.alert] if summary.alert else []
-        self.met_a_deadline |= run.state.ending is Ending.STOPPED
-        night = Night(run, summary, self.made[earlier:], alerts)
+        self.lost_long_replies |= run.state.ending is Ending.STOPPED and not self.goes_on
+        finished = [each for each in self.made[:earlier] if (each.delivered or 0) >= began]
+        night = Night(run, summary, finished + self.made[earlier:], alerts)
         rules.check(self, night, before)
         return night
 
@@ -143,6 +176,11 @@ class World:
             status, answer = await by_url[connection.url].answer(path, body)
             return status, msgspec.json.encode(answer)
 
+        async def stream(connection, path, body):
+            async with aclosing(by_url[connection.url].stream(path, body)) as parts:
+                async for status, answer in parts:
+                    yield status, msgspec.json.encode(answer)
+
         async def complete(client, body):
             status, data = await send(client.connection, "POST", "/v1/chat/completions", body)
             if status != 200:
@@ -151,6 +189,7 @@ class World:
 
         with (
             patch.object(Connection, "_send", send),
+            patch.object(Connection, "_stream", stream),
             patch.object(ProbeClient, "_complete", complete),
             patch.object(reports, "render", lambda *_: ""),  # its charts take longer than a night
         ):

@@ -116,11 +116,11 @@ def _thought(prompt, rule, length, chance):
 
 def _answer(prompt, rule, length, chance):
     if rule.content is not None or rule.tool_calls is not None:
-        calls = _calls(rule.tool_calls, prompt.calls_so_far) if rule.tool_calls else ""
+        calls = calls_as_text(rule.tool_calls, prompt.calls_so_far) if rule.tool_calls else ""
         return Speech.from_text((rule.content or "") + calls)
     if function := prompt.tool_to_call:
         call = (function["name"], _arguments(function))
-        return Speech.from_text(_calls([call], prompt.calls_so_far))
+        return Speech.from_text(calls_as_text([call], prompt.calls_so_far))
     return words(length, chance)
 
 
@@ -152,7 +152,7 @@ def _arguments(function):
     return {name: ARGUMENT_OF_TYPE.get(kind, "Paris") for name, kind in types.items()}
 
 
-def _calls(calls, first_index):
+def calls_as_text(calls, first_index):
     each = (
         f"<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>"
         f"{arguments if isinstance(arguments, str) else json.dumps(arguments)}<|tool_call_end|>"

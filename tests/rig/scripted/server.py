@@ -154,7 +154,7 @@ class Server:
             result = await self.engine.answer(ask)
             return await self._deliver(request, result.rule, bodies.generate(ask, result, settings))
         stream = Stream(request, partial(bodies.chunk, ask, settings=settings))
-        interval = params.get("stream_interval", 1)
+        interval = 1 if settings.dialect == "router" else params.get("stream_interval", 1)
         try:
             result = await self.engine.answer(replace(ask, interval=interval, tell=stream.tell))
         except Refusal as error:

@@ -1,41 +1,12 @@
-"""Each scenario takes a seeded world, asserts what must hold, and returns figures to report."""
+"""Gates, the tripwire and bad servers."""
 
 import math
-from dataclasses import replace
 
-from draftset.gates.limits import limits_of, passes
-from draftset.recipe.gates import GateSettings
+from draftset.gates.limits import passes
 from tests.simulation.model import Model
-from tests.simulation.rules import latest, published
+from tests.simulation.rules import abandoned, latest, published
+from tests.simulation.scenarios.common import LIMITS, scenario, turned, usual_model, width
 from tests.simulation.world import World
-
-LIMITS = limits_of(GateSettings())
-WIDEST = 25_600
-SCENARIOS = {}
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
-
-
-def width(world, widest=WIDEST):
-    """From 8 slots to the widest, which every 200th seed gets. Wide runs are slow to simulate."""
-    if world.seed % 200 == 199:
-        return widest
-    return round(8 * math.exp(world.chance.random() ** 4 * math.log(widest / 8)))
-
-
-def usual_model(chance):
-    """Each reason at up to 60% of its limit, and half the time at exactly that."""
-    shares = {why: limit * 0.6 * min(1, 2 * chance.random()) for why, limit in LIMITS.items()}
-    return Model(shares, of_the_prompt=chance.choice([0, 0.5, 1]))
-
-
-def turned(model, share, reason="empty_reasoning"):
-    """Bad by luck, and first in line, so that the share is exact."""
-    others = {why: chance for why, chance in model.bad.items() if why != reason}
-    return replace(model, bad={reason: share} | others, of_the_prompt=0)
 
 
 def most_in_flight(night):
@@ -71,6 +42,8 @@ def healthy(world, slots=None, gates=None):
     tripped = {name for night in nights for name in night.tripped}
     if tripped:
         _assert_they_fail_when_left_to_finish(world, slots, tripped)
+    else:
+        assert not abandoned(world)
     assert not any("aside" in alert for night in nights for alert in night.alerts)
     accounts = nights[-1].run.state.accounts
     failed = [each for each in accounts.values() if each.failure]
@@ -214,7 +187,8 @@ def hard_prompts_again(world, slots=None):
 
 
 @scenario
-def proxy_timeout(world, slots=None):
+def proxy_timeout_on_chat(world, slots=None):
+    world.use_engine("chat")
     world.fleet(slots := slots or width(world, 2048))
     for server in world.servers:
         server.proxy_timeout = 120
@@ -280,23 +254,3 @@ def hard_prompt_many_samples(world, slots=None):
     world.prompts("d", 200, samples=16)
     assert not world.run().run.results.notices
     return {"slots": slots}
-
-
-@scenario
-def sixty_nights(world, slots=None, nights=60):
-    """A fifth is refreshed each night, some prompts are new, and one night the model is broken."""
-    chance = world.chance
-    world.fleet(slots := slots or width(world, 512))
-    model = Model({"repetition": 0.02, "empty_reasoning": 0.002}, of_the_prompt=0.5)
-    world.project.set(refresh="20%")
-    broken = chance.randrange(2, nights - 1)
-    for number in range(nights):
-        world.prompts("d", 1000 + 5 * number)
-        world.serve(turned(model, 1) if number == broken else model)
-        night = world.run()
-        assert night.status == (number == broken), (number, night.summary.text)
-        assert len(night.alerts) == night.status
-        if number == broken:
-            world.serve(model)
-            assert world.run(only=["d"]).status == 0
-    return {"slots": slots, "replies": len(world.made)}
