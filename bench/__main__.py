@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tests.conftest  # noqa: F401  (turns telemetry off, and keeps runs out of the user's home)
-from bench import fleet, size, trials, waiting
+from bench import fleet, nights, size, trials, waiting
 from tests.rig.scripted.settings import DIALECTS
 
 
@@ -27,12 +27,14 @@ TRIALS = {
         trials.cpu,
         trials.outage,
         trials.kills,
+        trials.tokens,
         trials.no_reasoning,
         waiting.start_up,
         waiting.pilot,
         fleet.fleet,
         size.long_replies,
         size.many_replies,
+        nights.nights,
         prepare,
     )
 }

@@ -16,6 +16,7 @@ import yaml
 from tests.rig import TINY_KIMI, environments
 
 MAX_TOKENS = 8192  # speculators' default
+_COLUMNS = ["sample_id", "loss_mask"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Running:
             if self._process.poll() is not None:
                 raise RuntimeError(f"It ended too early:\n{self._log.read_text()[-2000:]}")
             time.sleep(every)
+
+    def terminate(self):
+        self._process.terminate()
+        self._process.wait()
 
     def kill(self):
         os.killpg(self._process.pid, signal.SIGKILL)
@@ -77,8 +82,9 @@ def write_prompts(path: Path, numbers: range):
 
 
 class Client:
-    def __init__(self, folder: Path, prompts: int):
+    def __init__(self, folder: Path, prompts: int, max_tokens=MAX_TOKENS):
         folder.mkdir()
+        self.max_tokens = max_tokens
         self.folder = folder
         self.prompts = prompts
         write_prompts(folder / "prompts.jsonl", range(prompts))
@@ -91,7 +97,7 @@ class Client:
         return self.start(servers, concurrency).finish()
 
     def lost_and_duplicated(self):
-        ids = self.delivered()
+        ids = [name for name, _ in self.delivered()]
         return self.prompts - len(set(ids)), len(ids) - len(set(ids))
 
 
@@ -99,15 +105,18 @@ class Draftset(Client):
     name = "draftset"
 
     def command(self, servers):
-        recipe = write_recipe(self.folder, ["prompts"], [server.url for server in servers])
+        urls = [server.url for server in servers]
+        recipe = write_recipe(self.folder, ["prompts"], urls, self.max_tokens)
         return [sys.executable, "-m", "draftset", "run", recipe]
 
     def delivered(self):
+        """Each row's prompt and its supervised tokens."""
         from draftset.release.reader import Release
         from draftset.storage import Folder
 
-        batches = Release.open(Folder(self.folder / "out")).batches(columns=["sample_id"])
-        return [each for batch in batches for each in batch["sample_id"].to_pylist()]
+        batches = Release.open(Folder(self.folder / "out")).batches()
+        rows = (row for each in batches for row in each.select(_COLUMNS).to_pylist())
+        return [(row["sample_id"], sum(row["loss_mask"])) for row in rows]
 
 
 class Speculators(Client):
@@ -120,23 +129,25 @@ class Speculators(Client):
             *("--endpoint", f"{servers[0].url}/v1/chat/completions"),
             *("--dataset", self.folder / "prompts.jsonl"),
             *("--outfile", self.folder / "out.jsonl"),
+            *("--max-tokens", self.max_tokens),
             "--resume",
         ]
 
     def delivered(self):
-        ids = []
+        rows = []
         with (self.folder / "out.jsonl").open() as lines:
             for line in lines:
                 with suppress(ValueError):  # cut by a kill
-                    ids.append(json.loads(line)["primary_id"])
-        return ids
+                    row = json.loads(line)
+                    rows.append((row["primary_id"], sum(row["loss_mask"])))
+        return rows
 
 
-def write_recipe(folder: Path, datasets, urls=()) -> Path:
+def write_recipe(folder: Path, datasets, urls=(), max_tokens=MAX_TOKENS) -> Path:
     recipe = {
         "model": {"id": str(TINY_KIMI)},
         "server": {"urls": list(urls)},
-        "sampling": {"max_tokens": MAX_TOKENS},
+        "sampling": {"max_tokens": max_tokens},
         "datasets": {name: {"source": str(folder / f"{name}.jsonl")} for name in datasets},
         "output": {"path": str(folder / "out")},
     }

@@ -86,7 +86,7 @@ def cpu(bench):
         yield kind.name, f"{each[kind]:.2f} ms", "", True
     if bench.with_peer:
         ratio = each[Draftset] / each[Speculators]
-        yield "draftset / speculators", f"{ratio:.2f}", "<= 2", ratio <= 2
+        yield "draftset / speculators", f"{ratio:.2f}", "<= 1", ratio <= 1
 
 
 def outage(bench):
@@ -114,6 +114,24 @@ def kills(bench):
             client.run([server])
         lost, twice = client.lost_and_duplicated()
         yield kind.name, f"{lost} / {twice}", *_for(kind, "0 / 0", lost == twice == 0)
+
+
+def tokens(bench):
+    """Long replies, one in 50 looping, SIGTERM and a rerun: sound tokens published over made."""
+    replies = {"reply_tokens": 1820, "sigma": 1, "cap": 30_000, "context": 40_000}
+    for kind in bench.clients:
+        with bench.server(kind, slots=64, ms_per_token=1, **replies) as server:
+            client = kind(bench.folder(), bench.scaled(1000), max_tokens=32_768)
+            looping = {str(number) for number in range(0, client.prompts, 50)}
+            for name in looping:
+                server.rule(f"Question {name}:", loops=True)
+            running = client.start([server])
+            running.until(_has_replied(server, client.prompts / 2))
+            running.terminate()
+            client.run([server])
+            made = server.stats()["made_tokens"]
+        share = sum(count for name, count in client.delivered() if name not in looping) / made
+        yield kind.name, f"{share:.3f} of {made:,}", *_for(kind, ">= 0.96", share >= 0.96)
 
 
 def no_reasoning(bench):
