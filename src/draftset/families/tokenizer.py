@@ -14,6 +14,7 @@ import numpy as np
 from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.families import model_files
+from draftset.families.decoding import TRIAL_TEXT, Decode, quickest
 from draftset.families.family import Family
 from draftset.families.parsing import parse_reply
 from draftset.families.table import FAMILIES, family_named, family_of_template
@@ -99,10 +100,17 @@ class ChatTokenizer:
 
     def decode(self, ids: TokenIds | Sequence[int]) -> str:
         """Leaves out ids beyond the vocabulary, on which some tokenizers raise."""
-        array = np.asarray(ids)
-        known = array[(array >= 0) & (array < self.size)].tolist()
-        with self._lock:
-            return str(self._tokenizer.decode(known))
+        array = np.asarray(ids, np.int32)
+        return self._decode(array[(array >= 0) & (array < self.size)])
+
+    @cached_property
+    def _decode(self) -> Decode:
+        def decode(ids: TokenIds) -> str:
+            with self._lock:
+                return str(self._tokenizer.decode(ids.tolist()))
+
+        markers = "".join(f"{each}a {each} " for each in self.control_tokens[:4])
+        return quickest(decode, self.size, self.encode(TRIAL_TEXT + markers))
 
     def pieces(self, ids: TokenIds) -> list[str]:
         """Each token's text. A character split over tokens goes to the last of them."""
