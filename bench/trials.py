@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 from bench.clients import Draftset, Speculators
 from tests.rig.scripted import Scripted
@@ -77,15 +78,22 @@ def two_servers(bench):
 
 def cpu(bench):
     """Client CPU per 2,000-token reply. For draftset, gates and the release are included."""
-    each = {}
-    for kind in bench.clients:
-        with bench.server(kind, slots=256, reply_tokens=2000) as server:
-            sizes = 200, 200, 200 + bench.scaled(10_000)  # the first is the warm-up
-            _, few, many = (kind(bench.folder(), n).run([server]).cpu for n in sizes)
-        each[kind] = 1000 * (many - few) / bench.scaled(10_000)
-        yield kind.name, f"{each[kind]:.2f} ms", "", True
+    prompts, rounds = bench.scaled(10_000), {kind: [] for kind in bench.clients}
+    for number in range(3):  # in turns, because the cores' speed drifts
+        for kind, figures in rounds.items():
+            with bench.server(kind, slots=256, reply_tokens=2000) as server:
+                sizes = [200] * (1 if number else 2) + [200 + prompts]  # the first is a warm-up
+                *_, few, many = (kind(bench.folder(), n).run([server]).cpu for n in sizes)
+            figures.append(1000 * (many - few) / prompts)
+    for kind, figures in rounds.items():
+        yield (
+            kind.name,
+            f"{median(figures):.2f} ms ({min(figures):.2f} to {max(figures):.2f})",
+            "",
+            True,
+        )
     if bench.with_peer:
-        ratio = each[Draftset] / each[Speculators]
+        ratio = median(rounds[Draftset]) / median(rounds[Speculators])
         yield "draftset / speculators", f"{ratio:.2f}", "<= 1", ratio <= 1
 
 

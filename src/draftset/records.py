@@ -1,5 +1,7 @@
 """The vocabulary: a conversation makes calls, a call gets a reply, and stored it is an attempt."""
 
+import struct
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,6 +16,12 @@ TokenIds: TypeAlias = NDArray[np.int32]
 FinishReason: TypeAlias = Literal["stop", "length", "error", "crash", "too_long", "template_error"]
 
 NO_IDS: TokenIds = np.empty(0, np.int32)
+
+
+def as_ids(numbers: Sequence[int]) -> TokenIds:
+    """Twice as fast as `np.array`."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}i", *numbers), np.int32)
+
 
 # SGLang takes prompts of under context - 6 tokens, and may cut a longer one to that.
 CONTEXT_MARGIN = 6

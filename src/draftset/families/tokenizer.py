@@ -14,11 +14,11 @@ import numpy as np
 from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.families import model_files
-from draftset.families.decoding import TRIAL_TEXT, Decode, quickest
 from draftset.families.family import Family
 from draftset.families.parsing import parse_reply
+from draftset.families.shortcuts import TRIAL_TEXT, Decode, quickest_decode, quickest_encode
 from draftset.families.table import FAMILIES, family_named, family_of_template
-from draftset.records import Call, Message, TokenIds, Tool, View
+from draftset.records import Call, Message, TokenIds, Tool, View, as_ids
 
 _TOOL: Tool = {
     "type": "function",
@@ -44,8 +44,8 @@ class ChatTokenizer:
             raise InputError(f"{source} has no chat template. Use the model's chat variant.")
         self.template_digest = digest(template)
         self.family = _choose_family(source, family, template)
-        # Any keyword sends Kimi's `encode` down a slow path, and it adds no BOS without one.
-        self._encode_options = {"add_special_tokens": False} if self._tokenizer.encode("") else {}
+        self._trial = TRIAL_TEXT + "".join(f"{each}a {each} " for each in self.control_tokens[:4])
+        self._encode = quickest_encode(self._tokenizer, self._trial)
         self._check_markers()
 
     @cached_property
@@ -96,12 +96,13 @@ class ChatTokenizer:
 
     def encode(self, text: str) -> TokenIds:
         with self._lock:
-            return np.array(self._tokenizer.encode(text, **self._encode_options), np.int32)
+            return as_ids(self._encode(text))
 
     def decode(self, ids: TokenIds | Sequence[int]) -> str:
         """Leaves out ids beyond the vocabulary, on which some tokenizers raise."""
         array = np.asarray(ids, np.int32)
-        return self._decode(array[(array >= 0) & (array < self.size)])
+        is_known = array.view(np.uint32) < self.size  # a negative id reads as a huge one
+        return self._decode(array if is_known.all() else array[is_known])
 
     @cached_property
     def _decode(self) -> Decode:
@@ -109,8 +110,7 @@ class ChatTokenizer:
             with self._lock:
                 return str(self._tokenizer.decode(ids.tolist()))
 
-        markers = "".join(f"{each}a {each} " for each in self.control_tokens[:4])
-        return quickest(decode, self.size, self.encode(TRIAL_TEXT + markers))
+        return quickest_decode(decode, self.size, self.encode(self._trial))
 
     def pieces(self, ids: TokenIds) -> list[str]:
         """Each token's text. A character split over tokens goes to the last of them."""

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from draftset.records import Call, FinishReason, Reply, TokenIds
 
 MISCOUNTED = "the reply's token ids do not add up to its usage"
@@ -105,8 +103,10 @@ def truncated_prompt(kept_tokens: int, context: int) -> Reply:
 
 def through_first_stop(output_ids: TokenIds, stop_ids: list[int]) -> TokenIds:
     """Speculation accepts several tokens a step, and 0.5.9 can leave those past the stop token."""
-    is_stop = (output_ids == np.array(stop_ids, np.int32)[:, None]).any(axis=0)
-    return output_ids[: is_stop.argmax() + 1] if is_stop.any() else output_ids
+    for stop_id in stop_ids:
+        if len(places := (output_ids == stop_id).nonzero()[0]):
+            output_ids = output_ids[: places[0] + 1]
+    return output_ids
 
 
 def finish_reason(

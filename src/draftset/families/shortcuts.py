@@ -1,13 +1,14 @@
-"""Ids to text by looking each token up, which is many times faster than a tokenizer's `decode`."""
+"""Quicker ways between text and ids, for the tokenizers on which a trial gives the same result."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from draftset.records import TokenIds
 
 Decode: TypeAlias = Callable[[TokenIds], str]
+Encode: TypeAlias = Callable[[str], list[int]]
 
 # What decoders treat by its neighbours: a leading space, and spaces before punctuation.
 TRIAL_TEXT = " It is , isn 't it ?\n\n  Yes . Grüße, 世界 🙂 "
@@ -38,7 +39,24 @@ class PieceTable:
         return "".join(self._pieces.take(ids).tolist())
 
 
-def quickest(decode: Decode, size: int, trial: TokenIds) -> Decode:
+def quickest_decode(decode: Decode, size: int, trial: TokenIds) -> Decode:
     """The table, for a tokenizer whose text is its tokens' texts one after the other."""
     table = PieceTable(decode, size)
     return table.decode if table.decode(trial) == decode(trial) else decode
+
+
+def quickest_encode(tokenizer: Any, trial: str) -> Encode:
+    """transformers also works out each token's place in the text, which doubles the time."""
+    # Any keyword sends Kimi's `encode` down a slow path, and it adds no BOS without one.
+    options = {"add_special_tokens": False} if tokenizer.encode("") else {}
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer.encode(text, **options))
+
+    def ids_alone(text: str) -> list[int]:
+        encodings = tokenizer.backend_tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return list(encodings[0].ids)
+
+    is_stock = tokenizer.is_fast and type(tokenizer).__module__.startswith("transformers.")
+    # The first call also turns off any truncation and padding that tokenizer.json asks for.
+    return ids_alone if is_stock and encode(trial) == ids_alone(trial) else encode

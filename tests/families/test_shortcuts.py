@@ -1,10 +1,10 @@
-"""Looking tokens up gives the text that the tokenizer's own `decode` gives."""
+"""The shortcuts give what the tokenizer itself gives."""
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from draftset.families.decoding import TRIAL_TEXT, quickest
+from draftset.families.shortcuts import TRIAL_TEXT, quickest_decode, quickest_encode
 
 TEXT = "The river's bank , or the café? 世界很大。 Привет, мир! 🙂🙃\n\n    return x . y"
 KINDS = {
@@ -28,7 +28,9 @@ def quick(tokenizer, asked):
         asked.append(len(ids))
         return tokenizer.decode(ids.tolist())
 
-    return quickest(decode, tokenizer.get_vocab_size(), np.array(tokenizer.encode(TRIAL_TEXT).ids))
+    return quickest_decode(
+        decode, tokenizer.get_vocab_size(), np.array(tokenizer.encode(TRIAL_TEXT).ids)
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -47,3 +49,16 @@ def test_the_tokenizer_is_asked_about_a_whole_token_only_once():
     decode(ids)
     asked.clear()
     assert (decode(ids), asked) == ("the bank , or the x", [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_prompt_gets_no_bos_and_is_neither_cut_nor_padded_whatever_the_files_say(kind):
+    from transformers import PreTrainedTokenizerFast
+
+    backend = trained(kind)
+    expected = backend.encode(TEXT * 20).ids
+    backend.post_processor = processors.TemplateProcessing("A $0", special_tokens=[("A", 1)])
+    backend.enable_truncation(200)
+    backend.enable_padding(length=5000)
+    encode = quickest_encode(PreTrainedTokenizerFast(tokenizer_object=backend), TRIAL_TEXT)
+    assert encode(TEXT * 20) == expected
