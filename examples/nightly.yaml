@@ -35,5 +35,6 @@ output:
   block: drafts                 # a Draftset Storage block with the endpoint and the keys
   path: s3://drafts/kimi-k2.5
   keep_releases: 7
+  drop_unused: true             # replies that neither this recipe nor those releases use
 
 notify: slack-webhook/gpu-alerts
