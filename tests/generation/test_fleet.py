@@ -20,8 +20,10 @@ def served(*servers):
     return sorted(r["prompt_ids"] + r["output_ids"] for r in replies if r["outcome"] == "stop")
 
 
-async def test_datasets_advance_in_proportion(project, scripted):
-    server, sizes = scripted(slots=8), {"large": 300, "medium": 100, "small": 20}
+@pytest.mark.parametrize(("slots", "scale"), [(8, 1), (256, 5)])
+async def test_datasets_advance_in_proportion(project, scripted, slots, scale):
+    server = scripted(slots=slots)
+    sizes = {"large": 300 * scale, "medium": 100 * scale, "small": 20 * scale}
     project.set(server={"urls": [server.url]})
     for name, size in sizes.items():
         project.prompts(name, size)
@@ -30,7 +32,7 @@ async def test_datasets_advance_in_proportion(project, scripted):
     order = [name for name in order if name in sizes]
     for share in (0.25, 0.5, 0.75):
         sent = Counter(order[: int(share * len(order))])
-        assert all(abs(sent[name] - share * size) <= 12 for name, size in sizes.items()), sent
+        assert all(abs(sent[n] - share * size) <= 12 * scale for n, size in sizes.items()), sent
         assert sent["small"] > 0
 
 

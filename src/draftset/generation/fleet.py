@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ CRASHES_TO_BLAME = 4
 
 _UNDER_WAY = -1.0  # a conversation that has begun goes before any new one
 _LOOK_AHEAD = 1024  # behind this many that no free server suits, no new conversation begins
+_BATCH = 32  # seats
 
 
 class _Waiter(NamedTuple):
@@ -34,6 +35,7 @@ class Fleet:
         self._sockets = 0
         self._waiters: list[_Waiter] = []
         self._is_scheduled = False
+        self._spare = 0  # seats that the waiter who was served last may take without queueing
 
     def add(self, server: Server) -> None:
         server.on_change, server.is_wanted = self.reconsider, lambda: self.ceiling != 0
@@ -58,13 +60,21 @@ class Fleet:
         return self._limit(server, self._backlog())
 
     async def wait_for(self, seat: "Seat", priority: float) -> None:
+        if self._spare and (server := self._first_to_suit(seat, self._free())):
+            self._spare -= 1
+            seat.sit(server)
+            return
         waiter = _Waiter(priority, seat, asyncio.get_running_loop().create_future())
         insort(self._waiters, waiter, key=lambda each: each.priority)
         self.reconsider()
         await waiter.seated
 
     def reconsider(self) -> None:
-        if self._waiters and not self._is_scheduled:
+        if self._waiters:
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
             self._is_scheduled = True
             asyncio.get_running_loop().call_soon(self._seat_one)
 
@@ -78,23 +88,31 @@ class Fleet:
         return limit if self.ceiling is None else min(limit, self.ceiling)
 
     def _seat_one(self) -> None:
-        """One at a time, so that a dataset that was just served can queue again in its place."""
-        self._is_scheduled = False
-        backlog = self._backlog()
-        room = {server: self._limit(server, backlog) - server.seated for server in self.present}
-        free = [server for server in room if room[server] > 0]
-        free.sort(key=lambda server: -room[server] / server.capacity.slots)
+        """One at a time, so that a dataset that was just served can queue again in its place. With
+        many seats free it gets a batch, because requests that go out together cost less CPU."""
+        self._is_scheduled, self._spare = False, 0
+        free = self._free()
         waiters = islice(self._waiters, _LOOK_AHEAD if free else 0)
         for position, (_, seat, seated) in enumerate(waiters):
             if not seated.done():
-                server = next((server for server in free if self._suits(seat, server)), None)
-                if server is None:
+                if (server := self._first_to_suit(seat, free)) is None:
                     continue
                 seat.sit(server)
                 seated.set_result(None)
+                self._spare = _BATCH if sum(free.values()) > 2 * _BATCH else 0
             del self._waiters[position]
-            self.reconsider()
+            self._schedule()
             return
+
+    def _free(self) -> dict[Server, int]:
+        """The servers with room, emptiest first."""
+        backlog = self._backlog()
+        room = [(server, self._limit(server, backlog) - server.seated) for server in self.present]
+        free = [(server, seats) for server, seats in room if seats > 0]
+        return dict(sorted(free, key=lambda pair: -pair[1] / pair[0].capacity.slots))
+
+    def _first_to_suit(self, seat: "Seat", servers: Iterable[Server]) -> Server | None:
+        return next((server for server in servers if self._suits(seat, server)), None)
 
     def _suits(self, seat: "Seat", server: Server) -> bool:
         if self._shuns(seat, server):
