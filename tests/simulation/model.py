@@ -39,7 +39,7 @@ class Model:
         return max(6, round(self.median * chance.lognormvariate(0, self.sigma)))
 
 
-def speak(fate, length, chance):
+def speak(fate, length, chance, max_tokens=MAX_TOKENS):
     """(ids, chat message), before `max_tokens` cuts them. Loops are longest, and replies without
     reasoning are shortest, as in life."""
     length = min(length, MAX_TOKENS // 4) if fate in _AT_THE_END else length
@@ -57,7 +57,8 @@ def speak(fate, length, chance):
             calls = [{"function": {"name": "undeclared", "arguments": "{}"}}]
             answer = Speech(answer.ids + _CALL.ids, answer.text)
         case "repetition":
-            before = thought.ids if length > MAX_TOKENS else []
+            # A reply that is cut before its loop begins would be sound.
+            before = thought.ids if MAX_TOKENS < length < max_tokens - MAX_TOKENS else []
             thought = Speech(before + words(5, chance).ids * 7000, thought.text)
         case "noise":
             thought = Speech(chance.choices(range(_FIRST_SPECIAL), k=1000), thought.text)

@@ -1,7 +1,7 @@
 """Refreshes, deadlines and the store, night after night."""
 
 from tests.simulation.model import Model
-from tests.simulation.rules import latest, published
+from tests.simulation.rules import published
 from tests.simulation.scenarios.common import scenario, turned, width
 
 
@@ -29,7 +29,8 @@ def refreshed_conversations(world, slots=None):
     world.fleet(slots := slots or width(world, 256))
     world.prompts("d", count := 2 * slots + 100, turns=4)
     world.run()
-    rows = latest(world.project).datasets["d"].rows
+    rows, first = _turns_published(world), {id(each) for each in world.made}
+    assert len(rows) >= 3.9 * count
     world.serve(Model({"repetition": 0.03}))
     world.project.set(
         refresh="100%", schedule={"max_duration": "400s"}, gates={"repetition": "50%"}
@@ -37,11 +38,15 @@ def refreshed_conversations(world, slots=None):
     for _ in range(4):
         night = world.run()
         assert night.run.results.published, night.summary.text
-        assert len(published(world)) == rows >= 3.9 * count
-    first = {id(each) for each in world.made[:rows]}
+        before, rows = rows, _turns_published(world)
+        assert rows >= before  # more, where a cut reply had ended a conversation
     renewed = sum(id(each) not in first for each in published(world))
     assert renewed
-    return {"slots": slots, "share renewed": round(renewed / rows, 2)}
+    return {"slots": slots, "share renewed": round(renewed / len(rows), 2)}
+
+
+def _turns_published(world):
+    return {each.prompt for each in published(world)}
 
 
 @scenario
