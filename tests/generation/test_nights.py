@@ -56,6 +56,20 @@ async def test_a_refreshed_conversation_stands_in_only_once_it_is_whole_and_soun
     assert len(project.rows()) == 3 and not any(each in first for each in project.rows())
 
 
+async def test_a_cut_refresh_stands_in_only_if_it_costs_no_turn(project, server):
+    server.set(vary=True)
+    project.set(sampling={"max_tokens": 200})
+    project.prompts("a", [{"turns": ["question one", "question two"]}])
+    await project.run_flow()
+    first = project.rows()
+    server.rule("one", reply_tokens=400, times=1)
+    await project.run_flow(refresh=1)
+    assert project.rows() == first
+    server.rule("two", reply_tokens=400, times=1)
+    await project.run_flow(refresh=1)
+    assert len(project.rows()) == 2 and not any(each in first for each in project.rows())
+
+
 async def test_the_third_night_in_a_row_without_a_release_alerts(project, server):
     server.rule("question 0", fault="hang")
     project.set(schedule={"max_duration": "1s"}).prompts("a", 3)

@@ -81,12 +81,14 @@ class Walk:
     def standing(self) -> "Walk":
         """The version that a release takes: this one only once it is whole and sound, or if no
         older one is better."""
-        if self._is_sound:
+        if self._is_whole:
             return self
         best = self
         for version in self.older_versions():
-            best = max(best, version, key=Walk._worth)
-            if version._is_sound:
+            # A cut that costs no turn stands: passing over long replies would bias the data short.
+            if not best._is_sound or version._rows > best._rows:
+                best = max(best, version, key=Walk._worth)
+            if version._is_whole:
                 break
         return best
 
@@ -112,9 +114,16 @@ class Walk:
     def _is_sound(self) -> bool:
         return not self.missing_key and self.steps[-1].reason in ("", *UNFIT)
 
+    @property
+    def _is_whole(self) -> bool:
+        return self._is_sound and self.steps[-1].attempt.finish_reason != "length"
+
+    @property
+    def _rows(self) -> int:
+        return sum(not step.reason for step in self.steps)
+
     def _worth(self) -> tuple[bool, bool, int]:
-        is_whole = self._is_sound and self.steps[-1].attempt.finish_reason != "length"
-        return not self.missing_key, is_whole, sum(not step.reason for step in self.steps)
+        return not self.missing_key, self._is_whole, self._rows
 
     def _follow(self, fresh: AttemptHead | None) -> None:
         lookup = self._lookup
