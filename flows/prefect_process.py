@@ -8,10 +8,14 @@ import sys
 import threading
 
 import uvicorn
-from prefect.server.api.server import create_app
+
+from draftset.garbage import collect_seldom
 
 
 def main() -> None:
+    collect_seldom()  # before the long import
+    from prefect.server.api.server import create_app
+
     server = uvicorn.Server(uvicorn.Config(create_app, factory=True, log_level="error"))
 
     def exit_with_the_parent() -> None:

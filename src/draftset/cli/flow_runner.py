@@ -13,6 +13,7 @@ from draftset.cli.display import Display
 from draftset.errors import InputError
 from draftset.flows.block_settings import names_blocks, with_blocks
 from draftset.flows.prefect_server import prefect_api
+from draftset.garbage import collect_seldom
 from draftset.model import Model
 from draftset.pipeline.order import Order
 from draftset.recipe.server import base_url
@@ -36,6 +37,7 @@ def dry_run(order: Order) -> None:
 def start(flow: str, order: Order) -> None:
     """`flow` is a module of `flows` and a name in it. Importing it takes seconds, so that and the
     checks are done while a temporary Prefect server starts."""
+    collect_seldom()
     recipe, display = order.load(), Display()
     with prefect_api() as wait_until_ready:
         if names_blocks(recipe):

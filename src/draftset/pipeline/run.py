@@ -8,6 +8,7 @@ from functools import cached_property
 from draftset.access import Secrets, api_key_of, output_of
 from draftset.clock import REAL_TIME, Clock
 from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
+from draftset.garbage import collect_seldom
 from draftset.gates.last_rules import remember_rules
 from draftset.gates.verdict import Rules
 from draftset.generation.brake import Brake
@@ -75,6 +76,7 @@ class Run:
         """However the flow ends, its replies are sealed and its state says how."""
         failure: DraftsetError | None = Stopped(StopCause.REQUEST)  # if this is cancelled
         is_holding = False
+        collect_seldom()
         with ExitStack() as held:
             try:
                 if self.order.writes_attempts:

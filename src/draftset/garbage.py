@@ -1,0 +1,13 @@
+"""How often Python looks for cyclic garbage."""
+
+import gc
+
+_NEW_OBJECTS = 20_000  # between two collections
+
+
+def collect_seldom() -> None:
+    """By default it walks the replies in flight, and all of Prefect and transformers, again and
+    again. That costs a tenth of a run's CPU time, and no request is sent meanwhile."""
+    new_objects, *older = gc.get_threshold()
+    if 0 < new_objects < _NEW_OBJECTS:
+        gc.set_threshold(_NEW_OBJECTS, *older)
