@@ -1,6 +1,7 @@
 """Whatever interrupts a reply, it goes on from its last token."""
 
 import asyncio
+import logging
 import signal
 from dataclasses import replace
 
@@ -30,7 +31,8 @@ def one_server():
 
 
 @pytest.fixture
-def server(one_server, project):
+def server(one_server, project, caplog):
+    caplog.set_level(logging.INFO, "draftset")
     one_server.restore(**USUAL, weights="first")
     one_server.clear_rules()
     one_server.forget()
@@ -67,7 +69,7 @@ def assert_paid_for_once(project, *servers, but=0):
 async def test_a_stopped_run_keeps_what_has_come(project, server, wire, caplog):
     server.set(**WIRES[wire])
     await stopped_midway(project, server)
-    assert "under way" in project.live_run.state.message
+    assert "of 4 unfinished replies" in project.live_run.state.message
     assert project.accounts()["a"].pending == 4
     await project.generate()
     assert "Going on from the last token: 4 replies" in caplog.text
@@ -122,6 +124,60 @@ async def test_a_raised_limit_pays_only_for_the_rest(project, server, streams):
     await project.set(sampling={"max_tokens": 4000}).generate()
     assert {each["params"]["max_new_tokens"] for each in asked(server)} == {250, 3750}
     assert_paid_for_once(project, server)
+
+
+async def test_a_raised_limit_finishes_refreshes_that_failed_the_truncated_gate(project, server):
+    server.set(ms_per_token=0, reply_tokens=100)
+    await project.set(sampling={"max_tokens": 250}, gates={"truncated": "1%"}).generate()
+    server.set(reply_tokens=TOKENS)
+    server.forget()
+    await project.generate(refresh=1)
+    assert "Raise `sampling.max_tokens`" in project.accounts()["a"].failure
+    await project.set(sampling={"max_tokens": 4000}).generate()
+    assert_paid_for_once(project, server)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_beginning_outlasts_a_call_that_ends_in_an_error(project, server, status):
+    await stopped_midway(project, server)
+    server.rule("question", status=status)
+    await project.generate()
+    assert project.accounts()["a"].rejected == {"error": 4}
+    server.clear_rules()
+    await project.generate()
+    assert_paid_for_once(project, server, but=90)
+
+
+async def test_a_cut_reply_that_a_gate_rejects_outlasts_an_error(project, server):
+    server.set(ms_per_token=0)
+    await project.set(sampling={"max_tokens": 250}, gates={"truncated": "1%"}).generate()
+    server.rule("question", status=400, times=4)
+    await project.set(sampling={"max_tokens": 4000}).generate()
+    await project.generate()
+    assert_paid_for_once(project, server)
+
+
+async def test_a_beginning_that_fails_in_two_runs_is_started_again(project, server):
+    await stopped_midway(project, server)
+    server.rule("question 0", status=400, times=2)
+    await project.generate()
+    await project.generate()
+    assert project.publish().manifest.datasets["a"].replies.failed_tries == {"started_again": 1}
+    assert len(project.rows()) == 4
+
+
+async def test_a_rerun_gives_up_on_a_begun_call_that_always_fails(project, server):
+    await stopped_midway(project, server)
+    server.rule("question 0", status=500)
+    await asyncio.wait_for(project.generate(only=["a"]), 20)
+    assert project.accounts()["a"].rejected == {"error": 1}
+    assert project.plans()["a"].begun == 1
+
+
+async def test_a_beginning_beyond_a_lowered_limit_is_announced(project, server, caplog):
+    await stopped_midway(project, server)
+    await project.set(sampling={"max_tokens": 50}).generate()
+    assert "Kept although longer than `max_tokens` (50): 4 conversations" in caplog.text
 
 
 async def test_a_servers_own_limit_cuts_no_reply(project, server):

@@ -83,6 +83,7 @@ def test_compact_keeps_every_reply(refreshed):
     result = command("compact", refreshed.output)
     assert "had 3 segments" in result.out and "has 1 segment" in result.out
     assert stored(refreshed) == before and len(before) == 60
+    assert "Nothing to merge" in command("compact", refreshed.output).out
 
 
 def test_dropping_says_what_would_go_and_keeps_what_a_release_uses(refreshed, server, tmp_path):
@@ -120,6 +121,25 @@ async def test_a_rejected_refresh_still_fails_its_gate_after_dropping(refreshed,
     failure = refreshed.accounts()["a"].failure
     await asyncio.to_thread(command, "compact", refreshed.output, "--drop-unused")
     assert failure and refreshed.accounts()["a"].failure == failure
+
+
+def test_nothing_is_dropped_while_a_source_fails_its_shrink_gate(project, server):
+    project.set(gates={"shrink": "20%"}, on_fail="publish_rest").prompts("b", 2)
+    project.prompts("a", 10)
+    block_on(project.run_flow())
+    project.prompts("a", 20)
+    block_on(project.generate())
+    project.prompts("a", 2)
+    result = command("compact", project.recipe, "--drop-unused")
+    assert result.status and "No reply was removed" in result.err and len(stored(project)) == 22
+
+
+def test_nothing_is_dropped_for_a_torn_source_that_has_no_release(project, server):
+    source = project.prompts("a", 10)
+    block_on(project.generate())
+    source.write_bytes(source.read_bytes()[:100])
+    result = command("compact", project.recipe, "--drop-unused")
+    assert "ends in the middle of a row" in result.err and len(stored(project)) == 10
 
 
 def test_a_live_run_keeps_compact_out(refreshed):
@@ -243,6 +263,8 @@ def test_the_documented_procedure_removes_a_customers_prompts(project, server):
     block_on(project.run_flow(allow_shrink=True))
     for folder in *release_folders(project)[:-1], "exports", "failed":
         shutil.rmtree(Path(project.output, folder))
+    for folder in "prompts", "calls", "local/unfinished":  # as a kill leaves them
+        (project.store.folder / folder).write(".0123.draft", b"of Zebrawerk")
     assert command("compact", project.output, "--drop-unused").status == 0
     assert files_with(project, "Zebrawerk") == []
     assert "Zebrawerk" not in command("show", project.output).out

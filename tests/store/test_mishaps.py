@@ -42,6 +42,21 @@ async def test_a_run_that_lost_its_lease_leaves_its_successors_files_alone(proje
     assert len(list(store.newest_first())) >= project.live_run.state.progress["a"].done > 0
 
 
+async def test_keys_that_may_not_delete_publish_night_after_night(project, scripted, s3, caplog):
+    server = scripted(vary=True, reply_tokens=600, ms_per_token=2)
+    output = {"path": f"{s3.new_bucket()}/out", "keep_releases": 1, "exports": ["raw"]}
+    project.set(server={"urls": [server.url]}, output=output, sampling={"max_tokens": 1000})
+    project.prompts("a", 4)
+    project.clock = Clock(tick=0.05, chunk=0.05, token=0.002, save_beginnings=0.05)
+    s3.refuse("^DELETE", 403, "AccessDenied")
+    assert "AccessDenied" in await project.run_flow()
+    first = project.rows()
+    assert "Older releases were not removed" in await project.run_flow(refresh=1)
+    assert project.rows() != first
+    assert s3.filesystem().ls(f"{project.output}/exports/{project.release().manifest.release}")
+    assert "stay in memory" not in caplog.text and "may not all be kept" not in caplog.text
+
+
 def with_a_model_inside(folder):
     project = Project(folder)
     shutil.copytree(TINY_KIMI, folder / "model", dirs_exist_ok=True)

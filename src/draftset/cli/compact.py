@@ -38,11 +38,15 @@ def compact_store(output: str, *, drop_unused: bool, dry_run: bool) -> None:
             store.create()
             store.journal.adopt()
         before, unused = store.snapshot(), asyncio.run(_find_unused(run)) if run else None
+        if run and not run.order.recipe:
+            _say(f"Going by the last run's recipe, which has {', '.join(run.recipe.datasets)}.")
         if unused:
             _say(*unused.describe("Would remove" if dry_run else "Removing"))
         merge = Merge.of(before, unused.thinned if unused else {})
+        no_merge = f"Nothing to merge: the store has {_size(before)}."
         if dry_run:
-            _say(f"Would rewrite {merge.segments:,} of {_size(before)}. Nothing was changed.")
+            would = f"Would rewrite {merge.segments:,} of {_size(before)}. Nothing was removed."
+            _say(would if merge.segments else no_merge)
             return
 
         def check() -> None:
@@ -55,13 +59,16 @@ def compact_store(output: str, *, drop_unused: bool, dry_run: bool) -> None:
             prune([each.selection for each in run.results.ledgers.values()], store.output)
             store.folder.remove("scratch")
         store.clear_drafts(at_once=True)
-        _say(f"The store had {_size(before)}, and has {_size(store.snapshot())}.")
+        merged = f"The store had {_size(before)}, and has {_size(store.snapshot())}."
+        _say(merged if merge.segments else no_merge)
 
 
 async def _find_unused(run: Run) -> Unused:
     tasks = Conductor(run.brake)
     prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
-    return Unused.find(run.store, (await tasks.one(select, prepared, run)).values())
+    ledgers = await tasks.one(select, prepared, run)
+    run.results.shrinkage.check_before_removing()
+    return Unused.find(run.store, ledgers.values())
 
 
 def _size(segments: dict[str, int]) -> str:

@@ -68,5 +68,6 @@ def describe_restarts(dataset: str, replies: Replies) -> str:
     return (
         f"{dataset} leans towards short replies: {count:,} of {counted(replies.total, 'call')} "
         "could not go on from their stored tokens, and were started again. Going on needs the "
-        "native engine, the same weights and no penalty. --refresh 100% gives a fair sample."
+        "native engine, the same weights, no penalty and no lasting error. --refresh 100% gives a "
+        "fair sample."
     )

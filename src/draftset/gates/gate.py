@@ -88,7 +88,7 @@ def _blame(ledger: Ledger, model: Model, gate: Gate, rejects: list[Attempt]) -> 
     if gate.reason == "error":
         return f"The server is at fault: {rejects[0].reply.error}"
     if gate.reason == "truncated":
-        return "Raise `sampling.max_tokens`, and only the cut replies are generated again."
+        return "Raise `sampling.max_tokens`, and the next run finishes the cut replies."
     if sum(split_again(attempt, model, ledger.rules) is not None for attempt in rejects) * 2 > len(
         rejects
     ):

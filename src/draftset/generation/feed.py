@@ -200,12 +200,18 @@ class Feed:
             round = self._round.began if drawn is None else drawn
             tries = Tries(walk.missing_key, round, seat, self._oversight, self._beginnings)
             attempt, packed = await self._attempt(walk, previous, tries, walk.begun)
-            if self._redo.rejects and packed.verdict and tries.reused_tokens:
-                # A rerun follows a repair, which came too late for the first part.
+            if tries.reused_tokens and self._doubts_the_beginning(walk, packed, tries):
+                tries = tries.anew(after_an_error=packed.verdict == "error")
                 attempt, packed = await self._attempt(walk, previous, tries, None)
             self._count(packed, tries, place)
             walk.answer(packed)
             previous = attempt
+
+    def _doubts_the_beginning(self, walk: Walk, ended: AttemptHead, tries: Tries) -> bool:
+        if self._redo.rejects:  # a rerun follows a repair, which came too late for the first part
+            return bool(ended.verdict)
+        has_failed_before = walk.retried is not None and walk.retried.finish_reason == "error"
+        return has_failed_before and ended.finish_reason == "error" and not tries.has_grown
 
     async def _attempt(
         self,
@@ -239,7 +245,8 @@ class Feed:
             origin=tries.origin,
         )
         self._save(packed := pack(attempt, ledger.rules))
-        self._beginnings.pop(attempt.key, None)
+        if reply.finish_reason != "error":
+            self._beginnings.pop(attempt.key, None)
         return attempt, packed
 
     def _count(self, attempt: PackedAttempt, tries: Tries, place: int | None) -> None:

@@ -85,6 +85,16 @@ class Tries:
         failed = as_text(self._failed) if self._failed else ""
         return replace(self._origin, failed_tries=failed, lost_seconds=self._lost_seconds)
 
+    @property
+    def has_grown(self) -> bool:
+        return bool(self._begun and len(self._begun.output_ids) > self.reused_tokens)
+
+    def anew(self, *, after_an_error: bool) -> "Tries":
+        """For a fresh sample in place of the one that it went on from."""
+        tries = Tries(self._key, self._round, self._seat, self._oversight, self._beginnings)
+        tries._failed.update([STARTED_AGAIN] * after_an_error)
+        return tries
+
     def _flight(self, server: Server, call: Call) -> Flight:
         can_go_on, clock = server.takes_ids and not has_penalty(call.sampling), server.clock
         if begun := self._begun:

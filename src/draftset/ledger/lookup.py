@@ -25,7 +25,8 @@ def is_disowned(attempt: AttemptHead, reason: str, disowned: Disowned) -> bool:
 
 def is_open(key: str, begun: Beginning, index: Index, disowned: Disowned) -> bool:
     """A killed run leaves the beginnings of replies that it went on to finish."""
-    is_finished = any(each.created >= begun.updated for each in index.attempts(key))
+    later = (each for each in index.attempts(key) if each.created >= begun.updated)
+    is_finished = any(each.finish_reason != "error" for each in later)
     return not (is_finished or disowned.holds(begun.origin, begun.updated, is_reject=False))
 
 

@@ -1,6 +1,7 @@
 """Which stored calls a run makes again."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from draftset.records import CONTEXT_MARGIN
@@ -11,6 +12,10 @@ def is_cut_by_the_server(attempt: AttemptHead) -> bool:
     """By its context or a limit of its own. A loop that we stopped is short too, and rejected."""
     is_short = attempt.finish_reason == "length" and attempt.output_tokens < attempt.max_tokens
     return is_short and not attempt.verdict
+
+
+def _reached_its_limit(attempt: AttemptHead) -> bool:
+    return attempt.finish_reason == "length" and attempt.output_tokens >= attempt.max_tokens
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Redo:
         if current.finish_reason == "too_long" and current.context_limit < self.context:
             return True
         # Not if a try with the higher limit was already rejected.
-        was_cut = current.finish_reason == "length" and current.output_tokens >= current.max_tokens
+        was_cut = _reached_its_limit(current) or (_reached_its_limit(newest) and not newest.verdict)
         return (
             newest.finish_reason == "error"
             # Format 1 took a few dropped connections for crashes.
@@ -42,9 +47,11 @@ class Redo:
             or (is_cut_by_the_server(newest) and self._has_room_for(newest))
         )
 
-    def cut_to_go_on_from(self, current: AttemptHead, newest: AttemptHead) -> AttemptHead | None:
+    def cut_to_go_on_from(self, attempts: Sequence[AttemptHead]) -> AttemptHead | None:
         """Of a call that is wanted. An imported reply's ids are not the ones that were sampled."""
-        cut = current if newest.verdict == "error" else newest
+        cut = attempts[-1]
+        if cut.verdict == "error":
+            cut = next((each for each in reversed(attempts) if not each.verdict), cut)
         is_open = cut.finish_reason == "length" and cut.output_tokens < self.max_tokens
         return cut if is_open and cut.exact and not (self.rejects and cut.verdict) else None
 

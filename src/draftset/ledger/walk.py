@@ -140,7 +140,7 @@ class Walk:
             reason, newest_reason = lookup.reason(current), lookup.reason(newest)
             if not self.steps and fresh is None:
                 self.last_made = newest.created
-            if fresh is None and self._is_due(current, newest, newest_reason):
+            if fresh is None and self._is_due(current, attempts, newest_reason):
                 return
             key, fresh, self.missing_key = self.missing_key, None, ""
             reasons = lookup.reason(attempts[0]), newest_reason
@@ -149,13 +149,17 @@ class Walk:
             if reason or not self.turns.advance(called, current.finish_reason == "length"):
                 return
 
-    def _is_due(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
-        redo = self._redo
-        if redo is None or self.begun:
-            return redo is not None
+    def _is_due(self, current: AttemptHead, attempts: Sequence[AttemptHead], reason: str) -> bool:
+        redo, newest = self._redo, attempts[-1]
+        if redo is None:
+            return False
+        if isinstance(self.begun, Beginning):
+            has_failed = newest.created >= self.begun.updated
+            self.retried = newest if has_failed else self.retried
+            return not (has_failed and newest.created >= redo.settled_since)
         if self.is_refresh and redo.refreshes:
             self.retried = newest if reason else self.retried
             return True
         if is_wanted := redo.wants(current, newest, reason):
-            self.retried, self.begun = newest, redo.cut_to_go_on_from(current, newest)
+            self.retried, self.begun = newest, redo.cut_to_go_on_from(attempts)
         return is_wanted

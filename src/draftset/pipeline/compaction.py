@@ -97,4 +97,6 @@ def rewrite(
     merge.carry_out(store.segments, check, rules, unused.used.has)
     store.beginnings.keep_only(lambda key, _: key in unused.open_keys)
     store.beginnings.save(whole=True)
+    if store.beginnings.not_removed:
+        raise store.beginnings.not_removed
     forget_other_calls(releases, store)

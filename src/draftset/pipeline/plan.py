@@ -91,6 +91,7 @@ class Plan:
             for begun in filter(None, (walk.begun for walk in missing)):
                 self.begun += 1
                 self.begun_tokens += begun.output_tokens
+                self.over_limit += begun.output_tokens > self.redo.max_tokens
         elif not all(step.reason for step in steps):
             self.reused += 1
             self.over_limit += any(s.attempt.output_tokens > self.redo.max_tokens for s in steps)

@@ -14,6 +14,7 @@ from draftset.pipeline.decision import decide, with_interruptions
 from draftset.pipeline.release_files import write_release
 from draftset.pipeline.results import Published
 from draftset.pipeline.run import Run
+from draftset.pipeline.upkeep import only_a_warning
 from draftset.release.layout import Layout
 from draftset.release.reader import Release
 from draftset.release.releases import Releases
@@ -44,7 +45,8 @@ class Publisher:
         self._run.state.phase = Phase.GATING
         with ExitStack() as held:
             await self._run.brake.guard(self._lease.take(held, _WAIT_SECONDS))
-            store.folder.remove("scratch")
+            with suppress(DraftsetError):  # its files have random names, so none is in the way
+                store.folder.remove("scratch")
             frozen = await asyncio.to_thread(store.frozen)
             self._held = held.pop_all()
         self.ledgers = {n: replace(e, store=frozen) for n, e in self._run.results.ledgers.items()}
@@ -54,7 +56,8 @@ class Publisher:
         """A run that published can still have failed, or have stopped before it was done."""
         with self._held, suppress(DraftsetError):
             self._lease.check()  # or the scratch files are another publisher's
-            self._run.store.folder.remove("scratch")
+            with only_a_warning(self._run, "The store's scratch files were not removed."):
+                self._run.store.folder.remove("scratch")
         if error is None:
             exports = self._run.results.exports.values()
             failed = [str(each) for each in exports if isinstance(each, DraftsetError)]
@@ -122,6 +125,8 @@ class Publisher:
         releases.make_latest(release)
         shrinkage = run.results.shrinkage
         spared = shrinkage.record(release.manifest.release, decision.datasets, releases.older())
+        pruned: list[str] = []
         # A one-off run of a single dataset must not push out the last release that had them all.
-        pruned = releases.prune(None if dropped else run.recipe.output.keep_releases, spared)
+        with only_a_warning(run, "Older releases were not removed."):
+            pruned = releases.prune(None if dropped else run.recipe.output.keep_releases, spared)
         return Published(release.folder.url, self._found is None, decision, dropped, pruned)

@@ -78,6 +78,17 @@ class Shrinkage:
         if lines := [*self._warnings(), *lines]:
             logger.warning("%s", "\n".join(lines))
 
+    def check_before_removing(self) -> None:
+        """Raises if replies may look unused only because a source is incomplete. With no release
+        to compare it with, any sign of that counts."""
+        doubts = list(self.failures.values())
+        for survey in (each for name, each in self._surveys.items() if name not in self._before):
+            torn = [f"{n} ends in the middle of a row." for n, f in survey.files.items() if f.torn]
+            if signs := [*torn, *describe_unlisted(survey.unlisted)][:_MOST_LINES]:
+                doubts.append("\n  ".join([*signs, "Restore it, or publish a release first."]))
+        if doubts:
+            raise DraftsetError("\n".join([*doubts, "No reply was removed."]))
+
     def check_rows(self, accounts: dict[str, Account]) -> dict[str, Account]:
         """The accounts, with a failure in those that fail the shrink gate."""
         checked = dict(accounts)

@@ -198,7 +198,8 @@ def _describe_stop(
     summary: Summary, cause: StopCause, state: RunState, results: Results, commands: Commands
 ) -> None:
     left, (begun, tokens) = _left(state.accounts, state.progress), results.kept_tokens
-    kept = f", and so are {counted(tokens, 'token')} of {begun:,} under way" if begun else ""
+    unfinished = f"{counted(tokens, 'token')} of {counted(begun, 'unfinished reply')}"
+    kept = f", and so are {unfinished}" if begun else ""
     summary.details.append(
         f"  Every finished reply is stored{kept}."
         + (f" Conversations still to finish: {left}." if left else "")

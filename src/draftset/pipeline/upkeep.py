@@ -30,21 +30,21 @@ async def tidy(run: Run) -> None:
 
 def _merge(run: Run) -> None:
     store = run.store
-    with _only_a_warning(run, "Small segments were not merged."), ExitStack() as held:
+    with only_a_warning(run, "Small segments were not merged."), ExitStack() as held:
         merge = Merge.of(store.snapshot())
         if merge.segments >= _WORTH_MERGING and not store.lease("publish").holder():
             publishing = held.enter_context(store.lease("publish"))
             rewrite(store, merge, _check(run, publishing.check), run.rules)
-    with _only_a_warning(run, "The index was not saved."):
+    with only_a_warning(run, "The index was not saved."):
         store.index(run.rules).save()
 
 
 def _tidy(run: Run) -> None:
     store, ledgers = run.store, list(run.results.ledgers.values())
     if run.recipe.output.drop_unused:
-        with _only_a_warning(run, "Unused replies were not removed."):
+        with only_a_warning(run, "Unused replies were not removed."):
             _drop_unused(run)
-    with _only_a_warning(run, "The store's caches were not tidied."):
+    with only_a_warning(run, "The store's caches were not tidied."):
         index = store.index(run.rules)
         if index.repeats > _WORTH_RETIRING * len(index):
             index.retire(superseded_in(ledgers))
@@ -75,7 +75,7 @@ def _check(run: Run, other: Callable[[], None] = lambda: None) -> Callable[[], N
 
 
 @contextmanager
-def _only_a_warning(run: Run, what: str) -> Iterator[None]:
+def only_a_warning(run: Run, what: str) -> Iterator[None]:
     try:
         yield
     except DraftsetError as error:

@@ -60,6 +60,7 @@ class _Saved:
 class Beginnings:
     def __init__(self, folder: Folder, fallback: Folder) -> None:
         """`fallback` is on this machine, and takes what `folder` cannot."""
+        self.not_removed: DraftsetError | None = None  # why replaced files are still there
         self._folders = [folder, fallback]
         self._files: list[tuple[Folder, str]] = []  # that were read or written here
         self._saved: dict[str, _Saved] = {}
@@ -90,9 +91,19 @@ class Beginnings:
             if pieces:
                 self._write(pieces)
             self._saved = saved
-            for file in older if whole else ():
-                file[0].remove_files([file[1]])
-                self._files.remove(file)
+            if whole:
+                del self._files[: len(older)]
+                self._remove(older)
+
+    def _remove(self, files: list[tuple[Folder, str]]) -> None:
+        """Files that stay do no harm, and the next run tries again."""
+        try:
+            for folder, name in files:
+                folder.remove_files([name])
+        except DraftsetError as error:
+            if not self.not_removed:
+                logger.warning("Older copies of the unfinished replies were not removed. %s", error)
+            self.not_removed = error
 
     def _gains(self, before: dict[str, _Saved], after: dict[str, _Saved]) -> Iterator[_Piece]:
         for key, beginning in self.by_key.copy().items():

@@ -145,7 +145,8 @@ class Store:
                     raise
 
     def clear_drafts(self, *, at_once: bool = False) -> None:
-        for folder in self.output, self.folder, self.segments.folder, self.folder / "unfinished":
+        inside = [self.folder / name for name in ("segments", "unfinished", "prompts", "calls")]
+        for folder in self.output, self.folder, *inside, Folder(self.local / "unfinished"):
             folder.clear_drafts(at_once=at_once)
 
     def attempt(self, head: IndexedAttempt) -> Attempt:
