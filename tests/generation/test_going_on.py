@@ -1,12 +1,12 @@
 """Whatever interrupts a reply, it goes on from its last token."""
 
 import asyncio
-import logging
 import signal
 from dataclasses import replace
 
 import pytest
 
+import draftset.flows.regenerate  # noqa: F401  imported in a test, Prefect would drop caplog
 from draftset.clock import Clock
 from draftset.errors import StopCause, Stopped
 from draftset.generation.ceiling import set_throttle
@@ -31,8 +31,7 @@ def one_server():
 
 
 @pytest.fixture
-def server(one_server, project, caplog):
-    caplog.set_level(logging.INFO, "draftset")
+def server(one_server, project):
     one_server.restore(**USUAL, weights="first")
     one_server.clear_rules()
     one_server.forget()
