@@ -264,7 +264,8 @@ class Feed:
         if reason:
             # The samples of one hard prompt say no more about a server than one of them does.
             report, limit = (server.name, attempt.sample_id), self._limits.get(reason, 1)
-            if limit < 1 and report not in self._reported:
+            # What an earlier run left unfinished is often a loop, whoever goes on with it.
+            if limit < 1 and report not in self._reported and not tries.reused_tokens:
                 self._reported.add(report)
                 self._oversight.saw_reject(server, tries.place, reason, limit)
             if self._oversight.excuses(server):

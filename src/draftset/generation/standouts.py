@@ -1,5 +1,6 @@
 """Telling a bad server from a bad model: its rejects stand out, and the others' do not."""
 
+import math
 from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
@@ -122,7 +123,9 @@ class Standouts:
             stretch.rejects, stretch.calls, ripe_rejects + waiting, ripe_calls + waiting
         )
         is_alike = seen * _ALIKE * stretch.calls > stretch.rejects * sent
-        if case.reaches(_TO_HOLD) and apart >= _TO_BLAME and not is_alike:
+        # The more servers there are, the likelier it is that one has a run of bad luck.
+        to_blame = _TO_BLAME + math.log(max(1, len(others) / 3))
+        if case.reaches(_TO_HOLD) and apart >= to_blame and not is_alike:
             return (
                 f"Of {stretch.calls:,} calls that it got in a row, {stretch.rejects:,} were "
                 f"rejected for {reason}, against {ripe_rejects:,} of {ripe_calls:,} elsewhere."
