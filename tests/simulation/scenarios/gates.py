@@ -165,11 +165,13 @@ def bad_refresh(world, slots=None):
     assert (night.status, len(night.alerts)) == (1, 1), (night.alerts, night.summary.text)
     assert len(published(world)) == 1500
     assert night.run.state.accounts["d"].examples
+    bad = {each.prompt for each in night.delivered if each.fate}
+    unfinished = {each.prompt for each in abandoned(world)}  # if the tripwire stopped it
     world.serve(Model())
     rerun = world.run(only=["d"])
     assert rerun.status == 0, rerun.summary.text
-    assert {e.prompt for e in rerun.made} == {e.prompt for e in night.delivered if e.fate}
-    return {"slots": slots, "bad replies": len(rerun.made)}
+    assert {each.prompt for each in rerun.made} == bad | unfinished
+    return {"slots": slots, "bad replies": len(bad)}
 
 
 @scenario
