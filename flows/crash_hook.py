@@ -77,9 +77,9 @@ def keep_our_message(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any])
                 time.sleep(0.5)
                 if (now := read()) and now.message != message:
                     client.set_flow_run_state(flow_run.id, Cancelled(message=message), force=True)
-                    return
 
-    if (ours := read()) and ours.is_cancelled():
+    # A runner can cancel a run twice, and then finds its own first message here.
+    if (ours := read()) and ours.is_cancelled() and not str(ours.message).startswith("Flow run"):
         threading.Thread(target=copy_context().run, args=(put_back, ours.message)).start()
 
 

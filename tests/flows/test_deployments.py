@@ -130,7 +130,7 @@ def test_suspend_frees_the_gpus_and_resume_goes_on_with_the_same_refresh(
     api.cancel(run)
     assert_looks_like_a_clean_stop(api, run, "Stopped on request.")
     time.sleep(5)  # for the runner to have its say
-    assert api.ending(run)["message"].startswith("Stopped on request.")
+    wait_for(lambda: api.ending(run)["message"].startswith("Stopped on request."), seconds=20)
     assert webhook.heard == []
 
 

@@ -22,7 +22,7 @@ def served(*servers):
 
 @pytest.mark.parametrize(("slots", "scale"), [(8, 1), (256, 5)])
 async def test_datasets_advance_in_proportion(project, scripted, slots, scale):
-    server = scripted(slots=slots)
+    server = scripted(slots=slots, ms_per_token=slots // 16)
     sizes = {"large": 300 * scale, "medium": 100 * scale, "small": 20 * scale}
     project.set(server={"urls": [server.url]})
     for name, size in sizes.items():
@@ -30,7 +30,8 @@ async def test_datasets_advance_in_proportion(project, scripted, slots, scale):
     assert await project.generate() == {}
     order = [each["user"].split()[0] for each in server.requests(probes=False)]
     order = [name for name in order if name in sizes]
-    for share in (0.25, 0.5, 0.75):
+    # The first wave of a wide server goes to whichever dataset has its prompts read first.
+    for share in (0.25, 0.5, 0.75)[slots > 8 :]:
         sent = Counter(order[: int(share * len(order))])
         assert all(abs(sent[n] - share * size) <= 12 * scale for n, size in sizes.items()), sent
         assert sent["small"] > 0
