@@ -25,6 +25,7 @@ _TITLES = {
     "unit_after": "Unit after a run",
     "engine": "Engine",
     "concurrency": "Most requests per server",
+    "slots": "Slots, if the server cannot tell",
     "start_timeout": "Start timeout",
     "request_timeout": "Request timeout",
     "outage_timeout": "Outage timeout",

@@ -130,6 +130,8 @@ class ServerSettings(Settings):
     that keeps unfinished replies."""
     concurrency: int | None = Field(default=None, ge=1)
     """A ceiling on requests in flight per server. Below it, draftset follows the server's load."""
+    slots: int | None = Field(default=None, ge=1)
+    """How many requests each server or router runs at once, if it cannot tell or tells wrongly."""
     start_timeout: Seconds = 3600
     """How long a server may take to load."""
     request_timeout: Seconds | None = None
