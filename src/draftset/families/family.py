@@ -27,6 +27,10 @@ class Family(Settings):
     """SGLang's `--reasoning-parser` for this model."""
     tool_call_parser: str = ""
     """SGLang's `--tool-call-parser` for this model."""
+    vllm_reasoning_parser: str | None = None
+    """vLLM's `--reasoning-parser` for this model, if it has one."""
+    vllm_tool_parser: str | None = None
+    """vLLM's `--tool-call-parser` for this model, if it has one."""
     stop_tokens: list[str] = []
     """The tokens that end a turn; the first ends an ordinary answer."""
     tool_markers: list[str] = []

@@ -12,8 +12,9 @@ from draftset.families.family import Family
 
 class _Row(NamedTuple):
     family: Family
-    in_template: tuple[str, ...]  # all of these occur in the chat template
+    in_template: tuple[str, ...]  # all of these occur in the chat template; none if it has none
     in_name: str  # for a server whose template is out of reach
+    model_types: tuple[str, ...] = ()  # in config.json, for a model that may have no template
 
 
 def _short_of(opener: str) -> str:
@@ -26,6 +27,7 @@ _THINKS: dict[str, Any] = {"think_open": "<think>", "think_close": "</think>"}
 _SPACED = "{open}\n{reasoning}\n{close}\n\n"
 _KIMI: dict[str, Any] = {
     "tool_call_parser": "kimi_k2",
+    "vllm_tool_parser": "kimi_k2",
     "stop_tokens": ["<|im_end|>"],
     "tool_markers": [
         "<|tool_calls_section_begin|>",
@@ -42,6 +44,7 @@ _KIMI: dict[str, Any] = {
 }
 _QWEN: dict[str, Any] = {
     "tool_call_parser": "qwen",
+    "vllm_tool_parser": "hermes",
     "stop_tokens": ["<|im_end|>", "<|endoftext|>"],
     "tool_markers": ["<tool_call>", "</tool_call>"],
     "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"<]+)"\s*,'
@@ -50,6 +53,7 @@ _QWEN: dict[str, Any] = {
 }
 _QWEN_XML: dict[str, Any] = _QWEN | {
     "tool_call_parser": "qwen3_coder",
+    "vllm_tool_parser": "qwen3_coder",
     "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^<>\n]+)>"
     rf"(?P<arguments>{_short_of('<tool_call>')})</function>\s*</tool_call>",
     "argument_pattern": r"<parameter=(?P<key>[^<>\n]+)>"
@@ -70,6 +74,7 @@ _DEEPSEEK: dict[str, Any] = _THINKS | {
 _GLM: dict[str, Any] = _THINKS | {
     "thinking_switch": "enable_thinking",
     "reasoning_parser": "glm45",
+    "vllm_reasoning_parser": "glm45",
     "stop_tokens": ["<|user|>", "<|observation|>", "<|endoftext|>"],
     "tool_markers": [
         "<tool_call>",
@@ -87,13 +92,75 @@ _GLM: dict[str, Any] = _THINKS | {
     "instant_sampling": {"temperature": 1.0, "top_p": 0.95},
 }
 
+
+def _dsml(calls: str, space: str = "") -> dict[str, Any]:
+    """DeepSeek's markup from V3.2 on. Its versions differ in the names of the tags."""
+    calls, invoke, parameter = (f"｜DSML｜{space}{tag}" for tag in (calls, "invoke", "parameter"))
+    return _THINKS | {
+        "thinking_switch": "thinking",
+        "stop_tokens": _DEEPSEEK["stop_tokens"],
+        "tool_markers": [f"<{calls}>", f"</{calls}>", f"<{invoke}", f"</{invoke}>", "｜DSML｜"],
+        "tool_call_pattern": rf'<{invoke} name="(?P<name>[^"<]+)">'
+        rf"(?P<arguments>{_short_of(f'<{invoke}')})</{invoke}>",
+        "argument_pattern": rf'<{parameter} name="(?P<key>[^"<]+)" string="(?:true|false)">'
+        rf"(?P<value>{_short_of(f'<{parameter}')})</{parameter}>",
+        "thinking_sampling": {"temperature": 1.0},
+        "instant_sampling": {"temperature": 1.0},
+    }
+
+
 # The first row that matches wins, so the more particular comes first.
 _ROWS = [
+    _Row(
+        Family(
+            name="kimi_k3",
+            think_open="<|open|>think<|sep|>",
+            think_close="<|close|>think<|sep|>",
+            thinking_switch="thinking",
+            reasoning_parser="kimi_k3",
+            tool_call_parser="kimi_k3",
+            vllm_reasoning_parser="kimi_k3",
+            vllm_tool_parser="kimi_k3",
+            stop_tokens=["<|end_of_msg|>"],
+            thinking_sampling={"temperature": 1.0, "top_p": 0.95},
+            instant_sampling={"temperature": 1.0, "top_p": 0.95},
+        ),
+        (),
+        r"kimi-?k3",
+        ("kimi_k3", "kimi_k31"),
+    ),
+    _Row(
+        Family(
+            name="deepseek_v4_1",
+            reasoning_parser="deepseek-v41",
+            tool_call_parser="deepseekv41",
+            vllm_reasoning_parser="deepseek_v41",
+            vllm_tool_parser="deepseek_v41",
+            **_dsml("calls", space=" "),
+        ),
+        (),
+        r"deepseek-v4\.1",
+        ("deepseek_v41", "deepseek_v41_text"),
+    ),
+    _Row(
+        Family(
+            name="deepseek_v4",
+            reasoning_parser="deepseek-v4",
+            tool_call_parser="deepseekv4",
+            vllm_reasoning_parser="deepseek_v4",
+            vllm_tool_parser="deepseek_v4",
+            **_dsml("tool_calls"),
+        ),
+        (),
+        r"deepseek-v4(?!\.)",
+        ("deepseek_v4",),
+    ),
     _Row(
         Family(
             name="kimi_k2",
             thinking_switch="thinking",
             reasoning_parser="kimi_k2",
+            vllm_reasoning_parser="kimi_k2",
             thinking_sampling={"temperature": 1.0, "top_p": 0.95},
             **_THINKS | _KIMI,
         ),
@@ -111,6 +178,7 @@ _ROWS = [
             thinking_switch="enable_thinking",
             thought_format=_SPACED,
             reasoning_parser="qwen3",
+            vllm_reasoning_parser="qwen3",
             thinking_sampling={
                 "temperature": 1.0,
                 "top_p": 0.95,
@@ -129,6 +197,7 @@ _ROWS = [
             thinking_switch="enable_thinking",
             thought_format=_SPACED,
             reasoning_parser="qwen3",
+            vllm_reasoning_parser="qwen3",
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
             **_THINKS | _QWEN,
         ),
@@ -140,6 +209,7 @@ _ROWS = [
             name="qwen3_thinking",
             thought_format=_SPACED,
             reasoning_parser="qwen3-thinking",
+            vllm_reasoning_parser="qwen3",
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
             **_THINKS | _QWEN,
         ),
@@ -161,7 +231,9 @@ _ROWS = [
             name="deepseek_v3_1",
             thinking_switch="thinking",
             reasoning_parser="deepseek-v3",
+            vllm_reasoning_parser="deepseek_v3",
             tool_call_parser="deepseekv31",
+            vllm_tool_parser="deepseek_v31",
             tool_call_pattern=r"<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>"
             rf"(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})<｜tool▁call▁end｜>",
             **_DEEPSEEK,
@@ -174,7 +246,9 @@ _ROWS = [
             name="deepseek_r1",
             thought_format=_SPACED,
             reasoning_parser="deepseek-r1",
+            vllm_reasoning_parser="deepseek_r1",
             tool_call_parser="deepseekv3",
+            vllm_tool_parser="deepseek_v3",
             tool_call_pattern=r"<｜tool▁call▁begin｜>function<｜tool▁sep｜>(?P<name>[^\n<]+)\n"
             rf"```json\n(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})\n```<｜tool▁call▁end｜>",
             **_DEEPSEEK,
@@ -183,12 +257,12 @@ _ROWS = [
         r"deepseek-r1",
     ),
     _Row(
-        Family(name="glm4_7", tool_call_parser="glm47", **_GLM),
+        Family(name="glm4_7", tool_call_parser="glm47", vllm_tool_parser="glm47", **_GLM),
         ("[gMASK]", "<arg_key>", "clear_thinking"),
         r"glm-(4\.7|5)",
     ),
     _Row(
-        Family(name="glm4_5", tool_call_parser="glm", **_GLM),
+        Family(name="glm4_5", tool_call_parser="glm", vllm_tool_parser="glm45", **_GLM),
         ("[gMASK]", "<arg_key>"),
         r"glm-4\.[56]",
     ),
@@ -197,7 +271,9 @@ _ROWS = [
             name="minimax_m2",
             # The maker's `minimax-append-think` leaves the reasoning in the content.
             reasoning_parser="minimax",
+            vllm_reasoning_parser="minimax_m2",
             tool_call_parser="minimax-m2",
+            vllm_tool_parser="minimax_m2",
             thought_format=_SPACED,
             stop_tokens=["[e~["],
             tool_markers=["<minimax:tool_call>", "</minimax:tool_call>", "</invoke>"],
@@ -215,7 +291,9 @@ _ROWS = [
         Family(
             name="gpt_oss",
             reasoning_parser="gpt-oss",
+            vllm_reasoning_parser="openai_gptoss",
             tool_call_parser="gpt-oss",
+            vllm_tool_parser="openai",
             stop_tokens=["<|return|>", "<|call|>"],
             tool_markers=["<|channel|>", "<|message|>", "<|constrain|>"],
             chat_only=True,
@@ -244,7 +322,7 @@ def family_of_template(template: str, model_name: str = "") -> Family | None:
     gate its reasoning."""
     seems_to_reason = re.search(r"think|reason", model_name, re.IGNORECASE) or "think>" in template
     for row in _ROWS:
-        if all(sign in template for sign in row.in_template):
+        if row.in_template and all(sign in template for sign in row.in_template):
             return None if seems_to_reason and not row.family.reasons else row.family
     return None if seems_to_reason or re.search(r"(?i)think|reasoning", template) else PLAIN
 
@@ -252,3 +330,11 @@ def family_of_template(template: str, model_name: str = "") -> Family | None:
 def family_of_name(model_name: str) -> Family | None:
     matches = (row.family for row in _ROWS if re.search(row.in_name, model_name, re.IGNORECASE))
     return next(matches, None)
+
+
+def family_without_template(model_name: str, model_type: str | None) -> Family | None:
+    """The family of a model that only its server can render. A base model has none."""
+    if re.search(r"(?i)[-_]base(?![a-z])", model_name):
+        return None
+    by_type = (row.family for row in _ROWS if model_type in row.model_types)
+    return next(by_type, None) or family_of_name(model_name)
