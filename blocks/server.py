@@ -11,6 +11,7 @@ from draftset.recipe.server import ServerSettings
 _TITLES = {
     "urls": "Server URLs",
     "api_key": "API key",
+    "backend": "Server to launch",
     "python": "Python to launch with",
     "ssh": "SSH host",
     "model_path": "Path of the weights",
@@ -35,7 +36,7 @@ _TITLES = {
 
 
 class DraftsetServer(Block, ServerSettings):
-    """SGLang servers to attach to, or one to launch. A recipe names it as `server.block`."""
+    """Servers to attach to, or one to launch. A recipe names it as `server.block`."""
 
     model_config = ConfigDict(extra="allow", frozen=False)
     _block_type_name = "Draftset Server"

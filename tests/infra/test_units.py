@@ -45,11 +45,15 @@ def test_a_misspelt_key_would_not_be_accepted(tmp_path):
 @pytest.mark.parametrize(
     ("name", "version"), [("kimi-k2.5", "0.5.9"), ("kimi-k2.5-eagle3", "1.0.1")]
 )
-def test_sglang_takes_every_flag_of_the_kimi_units(name, version):
+def test_sglang_takes_every_flag_of_the_kimi_units(name, version, caplog):
     python = needs.environment(f"sglang-{version}")
     here = {"server.ssh": "", "server.python": str(python), "server.model_path": str(TINY_KIMI)}
+    if version == "1.0.1":  # which, unlike 0.5.9, takes this beside a key
+        args = load_recipe(INFRA / f"{name}.yaml").server.args
+        here["server.args"] = f"{args} --tokenizer-worker-num 2"
     recipe = load_recipe(INFRA / f"{name}.yaml", here)
-    preflight(Box(""), Command(recipe, family_named("kimi_k2"), ""))  # raises if one is refused
+    preflight(Box(""), Command(recipe, family_named("kimi_k2"), "key"))  # raises if one is refused
+    assert "48 requests" not in caplog.text
 
 
 @pytest.mark.parametrize(("version", "supported"), [("0.5.9", False), ("1.0.1", True)])

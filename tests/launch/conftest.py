@@ -13,14 +13,15 @@ import psutil
 import pytest
 
 from draftset.errors import DraftsetError
-from draftset.families.family import Family
+from draftset.families.table import family_named
+from draftset.launch.backends import BACKENDS
 from draftset.launch.launcher import launcher_for
 from draftset.recipe.recipe import Recipe
 from tests.rig.processes import LOOPBACK
 from tests.rig.sshd import gpu_box, sshd  # noqa: F401
 
 STAND_INS = Path(__file__).parent / "stand_ins"
-KIMI = Family(name="kimi_k2", reasoning_parser="kimi_k2", tool_call_parser="kimi_k2")
+KIMI = family_named("kimi_k2")
 KEY = "-s3cret 'k$y\" %h\\x"
 RUN = """
 import sys
@@ -75,13 +76,14 @@ def another_run(recipe):
     return run, run.stdout.readline().decode().strip()
 
 
-def make_environment(folder, with_sglang=True):
+def make_environment(folder, with_servers=True):
     venv.create(folder, symlinks=True)
-    if with_sglang:
-        package = next(folder.glob("lib/python*/site-packages")) / "sglang"
-        package.mkdir()
-        (package / "__init__.py").touch()
-        shutil.copy(STAND_INS / "launch_server.py", package)
+    for backend in BACKENDS.values() if with_servers else ():
+        packages = next(folder.glob("lib/python*/site-packages"))
+        module = packages / f"{backend.module.replace('.', '/')}.py"
+        module.parent.mkdir(parents=True)
+        (module.parent / "__init__.py").touch()
+        shutil.copy(STAND_INS / "launch_server.py", module)
     return str(folder / "bin" / "python")
 
 
@@ -130,7 +132,7 @@ def unit(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def python(tmp_path_factory):
-    """An interpreter whose `sglang` is the stand-in."""
+    """An interpreter whose `sglang` and `vllm` are the stand-in."""
     return make_environment(tmp_path_factory.mktemp("env"))
 
 

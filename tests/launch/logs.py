@@ -1,4 +1,4 @@
-"""Pieces of a server's log, in SGLang's form."""
+"""Pieces of a server's log, in SGLang's form and in vLLM's."""
 
 
 def traceback(error, entry="/env/sglang/scheduler.py"):
@@ -13,6 +13,11 @@ def record(text, rank=0):
 
 def rank_fails(error, rank=0):
     return record(f"Scheduler hit an exception: {traceback(error)}", rank)
+
+
+def vllm_record(process, text):
+    stamp = f"({process} pid=7) ERROR 01-02 03:04:05 [core.py:15] "
+    return [f"{stamp}{line}\n" for line in text.splitlines()]
 
 
 PARENT_COMPLAINS = (

@@ -1,75 +1,97 @@
-from pathlib import Path
+"""What differs between the backends. tests/test_real_vllm.py launches the real vLLM."""
+
+from itertools import chain
 
 import pytest
 
 from draftset.errors import InputError
-from draftset.launch.backends import Backend
+from draftset.families.family import Family
+from draftset.families.table import PLAIN, family_named
+from draftset.launch.backends import VLLM
+from draftset.launch.cause import cause_of_death
 from draftset.launch.command import Command
+from draftset.launch.launcher import launcher_for
 from draftset.launch.process import ProcessLauncher
-from draftset.launch.systemd import UnitLauncher
 from draftset.launch.unit_file import unit_file
-from tests.launch.conftest import KIMI, eventually, make_environment
+from tests.launch.conftest import KEY, KIMI, command_lines, make_environment, served
+from tests.launch.logs import traceback, vllm_record
 
-OTHER = Backend(
-    name="Other",
-    module="other.serve",
-    model_flag="--weights",
-    name_flag="--alias",
-    served_name=str.upper,
-    parser_flags=lambda family: {"--tools": family.tool_call_parser[:4], "--auto-tools": True},
-    key_variable="OTHER_KEY",
-    keyed_start=(),
-    default_port=8000,
-    parsed_option="weights",
-    fatal_line="^DOOM",
-)
-SERVE = """
-import argparse, os
-parser = argparse.ArgumentParser()
-for flag in ("--weights", "--alias", "--tools", "--host", "--port"):
-    parser.add_argument(flag)
-parser.add_argument("--auto-tools", action="store_true")
-print("DOOM", parser.parse_args().alias, len(os.environ["OTHER_KEY"]))
-"""
+QWEN = family_named("qwen3_thinking")
 
 
-def test_another_row_gives_another_command_line(recipe):
-    command = Command(recipe(args="--size 8"), KIMI, "s3cret", OTHER)
+def test_vllm_gets_its_own_command_and_its_own_names_for_the_parsers(recipe):
+    command = Command(recipe(backend="vllm", model_path="/w", args="-tp 8"), QWEN, "")
     assert " ".join([*command.entry, *command.flags]) == (
-        "-m other.serve --weights acme/tiny --alias ACME/TINY --tools kimi --auto-tools "
-        "--size 8 --host 127.0.0.1"
+        "-m vllm.entrypoints.cli.main serve /w --served-model-name acme/tiny "
+        "--reasoning-parser qwen3 --tool-call-parser hermes --enable-auto-tool-choice "
+        "-tp 8 --host 127.0.0.1"
     )
-    assert command.shown(1).endswith("with OTHER_KEY set")
 
 
-def test_another_rows_unit_has_nothing_of_sglang(recipe):
-    settings = recipe(python="/env/bin/python")
-    unit = unit_file(settings, KIMI, "s3cret", "me", OTHER)
-    assert "sglang" not in unit.lower()
-    assert all(part in unit for part in ("-m other.serve", "--port 8000", "OTHER_KEY", "other.env"))
-    assert "port 8000" in UnitLauncher(recipe(unit="a"), KIMI, "", OTHER).describe()
+@pytest.mark.parametrize("family", [QWEN, PLAIN], ids=lambda family: family.name)
+def test_a_tool_parser_in_args_is_switched_on_and_replaces_the_familys(recipe, family):
+    flags = Command(recipe(backend="vllm", args="--tool_call_parser mine"), family, "").flags
+    assert "--enable-auto-tool-choice" in flags and "--tool-call-parser" not in flags
+
+
+def test_without_a_tool_parser_vllm_is_not_told_to_use_one(recipe):
+    assert "--enable-auto-tool-choice" not in Command(recipe(backend="vllm"), PLAIN, "").flags
+
+
+def test_a_family_with_only_sglangs_names_needs_vllms_in_args(recipe):
+    own = Family(name="mine", reasoning_parser="deepseek-r1")
+    with pytest.raises(InputError, match="does not name vLLM's reasoning parser"):
+        launcher_for(recipe(backend="vllm"), own, "").up()
+    named = recipe(backend="vllm", args="--reasoning-parser deepseek_r1")
+    assert "deepseek-r1" not in launcher_for(named, own, "").describe()
+
+
+def test_vllms_unit_has_nothing_of_sglang(recipe):
+    unit = unit_file(recipe(backend="vllm", python="/env/bin/python"), KIMI, "s3cret")
+    assert "sglang" not in unit.lower() and "s3cret" not in unit
+    assert all(part in unit for part in ("User=vllm", "--port 8000", "VLLM_API_KEY", "vllm.env"))
+    assert "port 8000" in launcher_for(recipe(backend="vllm", unit="a"), KIMI, "").describe()
 
 
 @pytest.mark.slow
-def test_another_row_is_tried_launched_and_reported_in_its_own_terms(recipe, tmp_path):
-    python = make_environment(tmp_path / "env", with_sglang=False)
+def test_vllm_is_launched_over_ssh_with_its_key_on_no_command_line(gpu_box, launcher):
+    remote = launcher(KEY, backend="vllm", ssh=gpu_box.host)
+    started = served(remote.up())
+    assert (started["model_tag"], started["enable_auto_tool_choice"]) == ("acme/tiny", True)
+    assert (started["env"]["VLLM_API_KEY"], started["api_key"]) == (KEY, None)
+    assert not [line for line in command_lines() if "s3cret" in line]
+    assert remote.down()
 
-    def launcher(**server):
-        return ProcessLauncher(recipe(**{"python": python} | server), KIMI, "s3cret", OTHER)
 
-    with pytest.raises(InputError, match="environment that has Other"):
-        launcher(python="/nowhere/python").up()
-    with pytest.raises(InputError, match="Other is not installed"):
-        launcher().up()
-    package = next(Path(python).parents[1].glob("lib/python*/site-packages")) / "other"
-    package.mkdir()
-    (package / "serve.py").write_text(SERVE)
-    with pytest.raises(InputError, match=r"The Other in .* refuses its flags"):
-        launcher(args="--size 8").up()
-    local = launcher()
-    local.up()
-    assert eventually(local.death).startswith("Its log gives this cause:\n  DOOM ACME/TINY 6\n")
-    assert "Other exited with status 0" in local.logs(1)
+@pytest.mark.slow
+def test_an_environment_without_the_backend_is_refused_with_the_others_name(launcher, tmp_path):
+    python = make_environment(tmp_path / "env", with_servers=False)
+    with pytest.raises(InputError, match=r"(?s)vLLM is not installed.*backend to sglang"):
+        launcher(backend="vllm", python=python).up()
+
+
+@pytest.mark.slow
+def test_sglang_with_a_draft_and_its_own_48_slots_is_warned_of(launcher, caplog):
+    launcher(args="--speculative-algorithm EAGLE3").up()
+    assert "add --max-running-requests" in caplog.text
+
+
+def test_the_first_of_vllms_workers_to_fail_is_read_from_between_the_others():
+    first, second = (
+        vllm_record(f"Worker_TP{rank}", f"WorkerProc failed to start.\n{traceback(error)}")
+        for rank, error in enumerate(["ValueError: too big", "RuntimeError: peer closed"])
+    )
+    parent = vllm_record("EngineCore", f"EngineCore failed to start.\n{traceback('Exception')}")
+    log = "".join([*chain(*zip(first, second, strict=True)), *parent])
+    told = cause_of_death(log, "", VLLM)
+    assert told.startswith("Its log gives this cause:\n  ValueError: too big\nThe last calls:")
+
+
+def test_an_error_that_vllms_front_end_did_not_catch_is_shown_without_its_prefix():
+    lines = traceback("ValueError: no config.json", entry="<frozen runpy>").splitlines(True)
+    log = "".join(f"(APIServer pid=7) {line}" for line in lines) + "vLLM exited with status 1\n"
+    told = cause_of_death(log, "", VLLM)
+    assert told.startswith("Its log gives this cause:\n  ValueError: no config.json\nThe last")
 
 
 def test_sglangs_row_gives_the_digest_under_which_running_servers_were_filed(recipe):

@@ -54,6 +54,8 @@ def test_a_host_with_nothing_to_run_is_refused(recipe):
     [
         ({"args": "--api-key k"}, "api_key_env"),
         ({"args": "--api-k=k"}, "api_key_env"),
+        ({"args": "--api_key k"}, "api_key_env"),
+        ({"args": "--hf-token k"}, "hf auth login"),
         ({"args": "--host 0.0.0.0"}, "`bind`"),
         ({"args": "--port=1"}, "`port`"),
         ({"args": "--model /w"}, "`model_path`"),

@@ -257,7 +257,7 @@ def test_a_launch_that_cannot_work_is_refused_with_the_fix(launcher, settings, m
 
 
 def test_an_interpreter_without_sglang_is_named(launcher, tmp_path):
-    python = make_environment(tmp_path / "bare", with_sglang=False)
+    python = make_environment(tmp_path / "bare", with_servers=False)
     with pytest.raises(InputError, match=f"SGLang is not installed in {python}"):
         launcher(python=python).up()
 

@@ -116,10 +116,11 @@ def test_a_units_command_line_serves_with_its_parsers_and_its_key(recipe, tmp_pa
     [
         ("1.0.1", "--enable-flashinfer-allreduce-fusion", "use --flashinfer-allreduce-fusion-back"),
         ("0.5.9", "--reasoning-parser kimi_k3", "(?s)kimi_k3.*choose from.*kimi_k2.*Upgrade"),
+        ("0.5.9", "--tokenizer-worker-num 2", "must be 1 with an API key"),
     ],
 )
 def test_a_flag_that_this_version_lacks_is_refused_before_any_load(launcher, version, args, fix):
-    local = launcher(**tiny_model_on(version) | {"args": args})
+    local = launcher(KEY, **tiny_model_on(version) | {"args": args})
     with pytest.raises(InputError, match=fix):
         local.up()
     assert "logged nothing" in local.logs(5)

@@ -37,13 +37,14 @@ def test_systemd_reads_back_the_launchs_own_flags_whatever_they_hold(write, reci
 
 
 @pytest.mark.slow
-def test_a_unit_holds_no_key_and_will_not_start_without_one(write, recipe):
-    path = write(recipe(unit="kimi", bind="0.0.0.0"), KEY)
+@pytest.mark.parametrize("backend", ["sglang", "vllm"])
+def test_a_unit_holds_no_key_and_will_not_start_without_one(write, recipe, backend):
+    path = write(recipe(backend=backend, unit="kimi", bind="0.0.0.0"), KEY)
     assert "s3cret" not in path.read_text()
     assert "\nEnvironmentFile=%E/draftset/kimi.env\n" in path.read_text()
     words, variables = command_and_environment(path)
     started = subprocess.run(words, env=variables, capture_output=True, text=True, timeout=30)
-    assert (started.returncode, started.stderr) == (1, "SGLANG_API_KEY is not set\n")
+    assert (started.returncode, started.stderr) == (1, f"{backend.upper()}_API_KEY is not set\n")
 
 
 @pytest.mark.slow
@@ -52,6 +53,12 @@ def test_in_a_user_unit_a_tilde_is_home(write, recipe):
     words, _ = command_and_environment(path)
     assert {f"{Path.home()}/w", f"--config={Path.home()}/c.yaml"} <= set(words)
     assert "User=" not in path.read_text() and "WantedBy=default.target" in path.read_text()
+
+
+def test_a_system_units_account_outlasts_its_logins(recipe):
+    line = "\nExecStartPre=-+loginctl enable-linger ann\n"
+    assert line in unit_file(recipe(), KIMI, "", "ann")
+    assert "loginctl" not in unit_file(recipe(unit_scope="user"), KIMI, "", "ann")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def verify(path):
 
 def command_and_environment(path):
     account = verify(path)
-    (line,) = re.findall(r"Command Line: (.*)", account)
+    (line,) = re.findall(r"ExecStart:\s+Command Line: (.*)", account)
     # It is printed for a shell, whose \$ shlex does not know; $$ becomes $ only at the start.
     words = [re.sub(r"\\([$`])", r"\1", word).replace("$$", "$") for word in shlex.split(line)]
     return words, dict(re.findall(r"\tEnvironment: (\w+)=(.*)", account))

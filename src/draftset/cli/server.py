@@ -69,7 +69,10 @@ def logs(
 @app.command()
 def unit(
     recipe: RecipePath,
-    run_as: Annotated[str, typer.Option(help="The account that runs a system unit.")] = "sglang",
+    run_as: Annotated[
+        str | None,
+        typer.Option(help="The account that runs a system unit.", show_default="sglang or vllm"),
+    ] = None,
 ) -> None:
     """Print a systemd unit that starts the server, parser flags included."""
     from draftset.launch.unit_file import unit_file

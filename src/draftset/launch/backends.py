@@ -1,32 +1,38 @@
 """A backend is a row of data that says how one kind of server is launched."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from draftset.families.family import Family
+from draftset.launch import flag_check
 
 
 @dataclass(frozen=True)
 class Backend:
     name: str
-    """For messages. In lower case, it names a unit that the recipe does not."""
+    """For messages. In lower case, it names a unit and its account where nothing else does."""
     module: str
     """What `python -m` runs."""
-    model_flag: str
-    name_flag: str
+    before_model: str
+    """The flag or the subcommand that the weights' path follows."""
     served_name: Callable[[str], str]
     """What the server is to call a model with this id."""
-    parser_flags: Callable[[Family], Mapping[str, str | bool]]
-    """Each with its value, or True if it takes none. An empty value leaves the flag out."""
+    reasoning_parser: Callable[[Family], str]
+    tool_parser: Callable[[Family], str]
+    """Both in the server's own spelling, and empty where the family does not say."""
+    tool_switch: str
+    """A flag without which the tool parser is not used."""
     key_variable: str
     keyed_start: tuple[str, ...]
-    """Statements for `python -c` that start the server with the key in `key_variable`. Empty if
-    the server reads that variable itself. A unit holds them, so they have no ", \\, $ or %."""
+    """Statements for `python -c` that start the server with the key in `key_variable`, and never
+    without one. A unit holds them, so they have no ", \\, $ or %."""
     default_port: int
     """For a unit. A process picks a free one."""
     parsed_option: str
     """An option that only the server's own argument parser has. Flags are tried before the load
     by running the module until a parser returns it."""
+    objection: flag_check.Objection
+    """Finds what that parser lets through, and the server refuses later."""
     fatal_line: str
     """A regular expression for a line of the log that means the server's end."""
 
@@ -34,14 +40,12 @@ class Backend:
 SGLANG = Backend(
     name="SGLang",
     module="sglang.launch_server",
-    model_flag="--model-path",
-    name_flag="--served-model-name",
+    before_model="--model-path",
     # It reads `a:b` as a LoRA adapter, and refuses to be named so.
     served_name=lambda model_id: model_id.replace(":", "-"),
-    parser_flags=lambda family: {
-        "--reasoning-parser": family.reasoning_parser,
-        "--tool-call-parser": family.tool_call_parser,
-    },
+    reasoning_parser=lambda family: family.reasoning_parser,
+    tool_parser=lambda family: family.tool_call_parser,
+    tool_switch="",
     key_variable="SGLANG_API_KEY",
     # It takes its key only as a flag, which `ps` shows to everyone, and 0.5.9 logs it. So the
     # flag is added inside the process, and taken out of each log record.
@@ -55,8 +59,35 @@ SGLANG = Backend(
     ),
     default_port=30000,
     parsed_option="model_path",
+    objection=flag_check.sglangs_objection,
     fatal_line=(
         r"^\[[^]]*\] (\w+ hit an exception|Initialization failed|\w+ watchdog timeout .*soft=False"
         r"|Rank \d+ scheduler is dead|Subprocess .* crashed)"
     ),
 )
+
+VLLM = Backend(
+    name="vLLM",
+    module="vllm.entrypoints.cli.main",  # what the `vllm` command runs
+    before_model="serve",
+    served_name=str,
+    reasoning_parser=lambda family: family.vllm_reasoning_parser or "",
+    tool_parser=lambda family: family.vllm_tool_parser or "",
+    tool_switch="--enable-auto-tool-choice",
+    key_variable="VLLM_API_KEY",
+    # It reads the variable itself, and serves anyone if that is empty.
+    keyed_start=(
+        "import os, runpy, sys;",
+        "os.environ.get('VLLM_API_KEY') or sys.exit('VLLM_API_KEY is not set');",
+        "runpy.run_module('vllm.entrypoints.cli.main', run_name='__main__', alter_sys=True)",
+    ),
+    default_port=8000,
+    parsed_option="model_tag",
+    objection=flag_check.vllms_objection,
+    fatal_line=(
+        r"^.*ERROR .*\] ((WorkerProc|EngineCore) (failed to start|hit an exception"
+        r"|encountered a fatal error)|Worker proc .* died unexpectedly)"
+    ),
+)
+
+BACKENDS = {backend.name.lower(): backend for backend in (SGLANG, VLLM)}

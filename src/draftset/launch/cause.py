@@ -5,6 +5,7 @@ tracebacks. So the cause is the first error of a kind that always ends the serve
 """
 
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 
 from draftset.launch.backends import SGLANG, Backend
@@ -25,13 +26,17 @@ _PYTHON_FATAL = (
 _CHAINED = r"(?:During handling of the above exception|The above exception was the direct).*"
 _NEXT_ENTRY = rf"\[(?!.*Exit code)|Traceback |{_CHILD_FAILED}|Killed$|.* exited(,| with status)"
 _FRAMES = r"(?<=\(most recent call last\):\n)(?: .*\n)+"
+# vLLM begins each line with its process and, in a log record, with the level, time and place.
+_PROCESS = r"\([\w-]+ pid=\d+\) "
+_STAMP = r"[A-Z]+ \d\d-\d\d [\d:.]+ \[[^]]*\] "
 _KILLED = r"(?i)exit code:? -9\b|status[ =](137|9/KILL)\b"
 
 
 def cause_of_death(log: str, secret: str, backend: Backend = SGLANG) -> str:
     """`log` is the end of what one start of the server wrote."""
     # The journal drops empty lines, so nothing here may rely on them.
-    lines = [line for line in readable(log, SEARCHED_LINES, secret).split("\n") if line.strip()]
+    whole = readable(log, SEARCHED_LINES, secret)
+    lines = _not_empty(re.sub(f"(?m)^{_PROCESS}(?!{_STAMP})", "", whole).split("\n"))
     text = "\n".join(lines)
     if fatal := re.search(f"{backend.fatal_line}|{_PYTHON_FATAL}", text, re.MULTILINE):
         start = text.count("\n", 0, fatal.start())
@@ -48,11 +53,15 @@ def cause_of_death(log: str, secret: str, backend: Backend = SGLANG) -> str:
 
 def _entry_at(lines: list[str], start: int) -> str:
     """One error as it was logged, with the tracebacks that are chained to it."""
+    if stamp := re.match(f"({_PROCESS})?{_STAMP}", lines[start]):  # other ranks' may lie between
+        own = (line for line in lines[start:] if line.startswith(stamp[0]))
+        return "\n".join(_not_empty(line[stamp.end() :] for line in own))
     while start and re.match(_CHAINED, lines[start - 1]):
         start = max((n for n in range(start) if "Traceback (" in lines[n]), default=0)
     entry = [lines[start]]
     for before, line in pairwise(lines[start:]):
-        if re.match(_NEXT_ENTRY, line) and not re.match(f"{_CHAINED}|{_CHILD_FAILED}", before):
+        is_next = re.match(f"{_NEXT_ENTRY}|({_PROCESS})?{_STAMP}", line)
+        if is_next and not re.match(f"{_CHAINED}|{_CHILD_FAILED}", before):
             break
         entry.append(line)
     return "\n".join(entry)
@@ -73,6 +82,10 @@ def _explain(entry: str) -> str:
 
 def _error(traceback: str) -> list[str]:
     return re.split(_FRAMES, traceback, maxsplit=1)[-1].split("\n")
+
+
+def _not_empty(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if line.strip()]
 
 
 def _section(heading: str, lines: list[str]) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from draftset.errors import InputError
 from draftset.families.family import Family
-from draftset.launch.backends import SGLANG, Backend
+from draftset.launch.backends import BACKENDS, Backend
 from draftset.recipe.recipe import Recipe
-from draftset.recipe.server import split_args
+from draftset.recipe.server import flag_of, split_args
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,10 @@ class Command:
     recipe: Recipe
     family: Family
     api_key: str = field(repr=False)
-    backend: Backend = SGLANG
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.recipe.server.backend]
 
     @property
     def model_path(self) -> str:
@@ -26,29 +29,34 @@ class Command:
     def flags(self) -> list[str]:
         """All but the port, which may be picked on the box."""
         server, model, backend = self.recipe.server, self.recipe.model, self.backend
-        own = split_args(server.args)
-        given = {word.partition("=")[0] for word in own}
+        tool_parser = backend.tool_parser(self.family)
         added: dict[str, str | bool] = {
-            backend.model_flag: self.model_path,
-            backend.name_flag: backend.served_name(model.id),
-            **backend.parser_flags(self.family),
+            backend.before_model: self.model_path,
+            "--served-model-name": backend.served_name(model.id),
+            "--reasoning-parser": backend.reasoning_parser(self.family),
+            "--tool-call-parser": tool_parser,
+            backend.tool_switch: bool(tool_parser) or self.gives("--tool-call-parser"),
             "--trust-remote-code": model.trust_remote_code,
         }
         words = []
         for flag, value in added.items():
-            if not value or flag in given:
+            if not (flag and value) or self.gives(flag):
                 continue
             if value is True:
                 words.append(flag)
             else:
                 words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-        return [*words, *own, "--host", server.bind]
+        return [*words, *split_args(server.args), "--host", server.bind]
+
+    def gives(self, flag: str) -> bool:
+        """Whether the recipe's own `args` have it."""
+        return flag.startswith("--") and flag in map(flag_of, split_args(self.recipe.server.args))
 
     @property
     def entry(self) -> list[str]:
         """What stands between the interpreter and the flags."""
-        keyed = self.api_key and self.backend.keyed_start
-        return ["-c", " ".join(keyed)] if keyed else ["-m", self.backend.module]
+        backend = self.backend
+        return ["-c", " ".join(backend.keyed_start)] if self.api_key else ["-m", backend.module]
 
     def shown(self, port: int) -> str:
         """For people. The values of variables are left out, since they may be tokens."""
@@ -57,6 +65,16 @@ class Command:
         line = shlex.join([server.python, "-m", self.backend.module, *self.flags])
         line += f" --port {port or '<a free one>'}"
         return f"{line}\n  with {', '.join(variables)} set" if variables else line
+
+    def require_sound(self) -> None:
+        self.require_safe_address()
+        family, backend = self.family, self.backend
+        unnamed = family.reasoning_parser and not backend.reasoning_parser(family)
+        if unnamed and not (self.gives("--reasoning-parser") or self.gives("--config")):
+            raise InputError(
+                f"The family {family.name} does not name {backend.name}'s reasoning parser.\n"
+                "  Add --reasoning-parser to server.args, and --tool-call-parser for tools."
+            )
 
     def require_safe_address(self) -> None:
         server = self.recipe.server

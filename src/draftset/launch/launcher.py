@@ -4,7 +4,7 @@ from typing import Protocol
 
 from draftset.errors import InputError
 from draftset.families.family import Family
-from draftset.launch.backends import SGLANG
+from draftset.launch.backends import BACKENDS
 from draftset.launch.process import ProcessLauncher
 from draftset.launch.systemd import UnitLauncher
 from draftset.recipe.recipe import Recipe
@@ -53,11 +53,11 @@ class Launcher(Protocol):
 
 
 def launcher_for(recipe: Recipe, family: Family, api_key: str) -> Launcher | None:
-    server, backend = recipe.server, SGLANG
+    server, backend = recipe.server, BACKENDS[recipe.server.backend]
     if server.unit:
-        return UnitLauncher(recipe, family, api_key, backend)
+        return UnitLauncher(recipe, family, api_key)
     if server.python:
-        return ProcessLauncher(recipe, family, api_key, backend)
+        return ProcessLauncher(recipe, family, api_key)
     if server.ssh:
         raise InputError(
             f"server.ssh names {server.ssh}, but nothing to run there.\n"

@@ -32,18 +32,6 @@ HOME_PREFIX = re.compile(r"^(--[\w-]+=)?~/")
 # The group's leader outlasts the server, to log how it ended and to free the GPUs of its orphans.
 LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; kill -s KILL 0'
 
-# The server's own entry point, ended as soon as it has read its flags.
-READ_FLAGS = """
-import argparse, os, runpy, sys
-parse = argparse.ArgumentParser.parse_args
-def parse_and_end(parser, *arguments, **options):
-    parsed = parse(parser, *arguments, **options)
-    return os._exit(0) if hasattr(parsed, {option!r}) else parsed
-argparse.ArgumentParser.parse_args = parse_and_end
-argparse.ArgumentParser.error = lambda parser, message: sys.exit("refused: " + message)
-runpy.run_module({module!r}, run_name="__main__", alter_sys=True)
-"""
-
 
 def answer(action: Callable[..., Any], arguments: str) -> None:
     try:
@@ -54,8 +42,7 @@ def answer(action: Callable[..., Any], arguments: str) -> None:
 
 def check(
     python: str,
-    module: str,
-    option: str,
+    program: str,
     flags: list[str],
     env: dict[str, str],
     model_path: str,
@@ -65,7 +52,6 @@ def check(
     weights = _expand(model_path)
     if weights.startswith("/") and not Path(weights).exists():
         return {"fault": "weights", "said": weights}
-    program = READ_FLAGS.format(module=module, option=option)
     try:
         done = subprocess.run(
             [_expand(python), "-c", program, *map(_expand, flags)],

@@ -8,7 +8,6 @@ from typing import Any
 
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.families.family import Family
-from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
@@ -26,19 +25,17 @@ PATIENCE = 120  # for a killed server to let go of its GPU memory
 
 
 class ProcessLauncher:
-    def __init__(
-        self, recipe: Recipe, family: Family, api_key: str, backend: Backend = SGLANG
-    ) -> None:
+    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
         self._server = recipe.server
-        self._command = Command(recipe, family, api_key, backend)
-        self._box = Box(recipe.server.ssh, api_key, backend.name)
+        self._command = Command(recipe, family, api_key)
+        self._box = Box(recipe.server.ssh, api_key, self._command.backend.name)
         self._route = Route(self._box, recipe.server)
         self._name = record_name(recipe)
         self._teardown = Teardown()
         self._using: Record = {}
 
     def describe(self) -> str:
-        self._command.require_safe_address()
+        self._command.require_sound()
         return f"On {self._box}: {self._command.shown(self._server.port)}"
 
     def up(self, keep: bool = False) -> str:
@@ -89,7 +86,7 @@ class ProcessLauncher:
         return log or f"The server has logged nothing on {self._box}."
 
     def _bring_up(self, keep: bool, replace: bool) -> str:
-        self._command.require_safe_address()
+        self._command.require_sound()
         with self._teardown.launch() as cancelled:
             found = self._ask("inspect")
             alive = found.get("alive", False)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
-from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
@@ -45,14 +44,12 @@ class UnitState:
 
 
 class UnitLauncher:
-    def __init__(
-        self, recipe: Recipe, family: Family, api_key: str, backend: Backend = SGLANG
-    ) -> None:
+    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
         self._server = server = recipe.server
-        self._command = Command(recipe, family, api_key, backend)
-        self._box = Box(server.ssh, api_key, backend.name)
+        self._command = Command(recipe, family, api_key)
+        self._box = Box(server.ssh, api_key, self._command.backend.name)
         self._route = Route(self._box, server)
-        self._port = server.port or backend.default_port
+        self._port = server.port or self._command.backend.default_port
         self._title = f"{server.unit} on {self._box}"
         self._no_log = f"The journal shows nothing for {self._title}. May this user read it?"
         self._scope = " --user" if server.unit_scope == "user" else ""
@@ -151,7 +148,7 @@ class UnitLauncher:
 
     def _bring_up(self, verb: str, state: UnitState, keep: bool, cancelled: threading.Event) -> str:
         if verb and self._seen is None and self._server.python:
-            self._command.require_safe_address()
+            self._command.require_sound()
             preflight(self._box, self._command)
         if self._seen is None:
             # One that is waiting for systemd's retry was not found stopped.

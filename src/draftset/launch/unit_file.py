@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 
 from draftset.errors import InputError
 from draftset.families.family import Family
-from draftset.launch.backends import SGLANG, Backend
 from draftset.launch.command import Command
 from draftset.launch.on_box import HOME_PREFIX
 from draftset.recipe.recipe import Recipe
@@ -14,12 +13,11 @@ SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin"
 NEXT_LINE = " \\\n    "
 
 
-def unit_file(
-    recipe: Recipe, family: Family, api_key: str, run_as: str, backend: Backend = SGLANG
-) -> str:
+def unit_file(recipe: Recipe, family: Family, api_key: str, run_as: str | None = None) -> str:
     """`run_as` is the account of a system unit. The key decides only that one is asked for."""
-    server = recipe.server
-    command = Command(recipe, family, api_key, backend)
+    command = Command(recipe, family, api_key)
+    server, backend = recipe.server, command.backend
+    run_as = backend.name.lower() if run_as is None else run_as
     _require_writable(command, run_as)
     system = server.unit_scope == "system"
     stem = server.unit.removesuffix(".service") or backend.name.lower()
@@ -30,6 +28,11 @@ def unit_file(
         f"EnvironmentFile=%E/draftset/{stem}.env",
     ]
     waits = ["Wants=network-online.target", "After=network-online.target remote-fs.target"]
+    account = [
+        f"User={run_as}",
+        "# Otherwise logind deletes the server's shared memory when this account logs out.",
+        f"ExecStartPre=-+loginctl enable-linger {run_as}",
+    ]
     lines = [
         "# Written by `draftset server unit`. Change the recipe and write it again.",
         "[Unit]",
@@ -38,14 +41,14 @@ def unit_file(
         "",
         "[Service]",
         "Type=exec",
-        *([f"User={run_as}"] if system else []),
+        *(account if system else []),
         "WorkingDirectory=-~",
         *(f"Environment={_word(text, f'{name}=')}" for name, text in (env | server.env).items()),
         *(key_lines if api_key else []),
         f"ExecStart={_exec_start(command)}",
         "Restart=on-failure",
         "RestartSec=30",
-        f"# {backend.name} waits without end for requests to drain.",
+        "# A server may wait without end for requests to drain.",
         "TimeoutStopSec=30",
         "LimitNOFILE=1048576",
         "LimitMEMLOCK=infinity",
@@ -65,7 +68,7 @@ def _require_writable(command: Command, run_as: str) -> None:
         )
     if not re.fullmatch(r"\w[\w.@-]*", run_as, re.ASCII):
         raise InputError(f"--run-as: {run_as!r} is not an account's name.")
-    command.require_safe_address()
+    command.require_sound()
     for text in [server.python, *command.flags, *server.env.values()]:
         if not text.isprintable():
             raise InputError(f"A unit cannot hold the control character in {text!r}.")
@@ -79,7 +82,7 @@ def _require_writable(command: Command, run_as: str) -> None:
 def _exec_start(command: Command) -> str:
     server, backend = command.recipe.server, command.backend
     entry = " ".join(command.entry)
-    if command.api_key and backend.keyed_start:
+    if command.api_key:
         entry = f'-c "{NEXT_LINE.join(backend.keyed_start)}"'
     text = f"{_word(server.python)} {entry}"
     for word in [*command.flags, "--port", str(server.port or backend.default_port)]:

@@ -29,6 +29,7 @@ def base_url(url: str) -> str:
 _RESERVED_FLAGS = {
     "--api-key": "a command line is public, so name the key with `api_key_env`",
     "--admin-api-key": "a command line is public, so put it in a file for SGLang's --config",
+    "--hf-token": "a command line is public, so log in on the box with `hf auth login`",
     "--host": "use the key `bind`",
     "--port": "use the key `port`",
     "--model-path": "use the key `model_path`",
@@ -38,6 +39,11 @@ _RESERVED_FLAGS = {
 def split_args(args: str) -> list[str]:
     """As a shell would, so that a command pasted with its trailing backslashes works."""
     return shlex.split(re.sub(r"\\\n|(?<=\s)\\(?=\s)", "", args))
+
+
+def flag_of(word: str) -> str:
+    """Without its value. vLLM takes _ for - in a flag."""
+    return word.partition("=")[0].replace("_", "-")
 
 
 def _one_line(text: str) -> str:
@@ -52,9 +58,9 @@ def _launch_flags(args: str) -> str:
     except ValueError as error:
         raise ValueError(f"{str(error).lower()}: quote as you would in a shell") from error
     for word in words:
-        flag = _one_line(word).partition("=")[0]
+        flag = flag_of(_one_line(word))
         for reserved, fix in _RESERVED_FLAGS.items():
-            # SGLang also takes a flag's beginning for the flag.
+            # A server also takes a flag's beginning for the flag.
             if len(flag) > len("--") and reserved.startswith(flag):
                 raise ValueError(f"leave out {reserved}: {fix}")
     return args
@@ -97,18 +103,20 @@ class ServerSettings(Settings):
     ] = []
     """Running servers or routers. They are never stopped."""
 
+    backend: Literal["sglang", "vllm"] = "sglang"
+    """The kind of server to launch. One that is attached to may be either."""
     python: _Line = ""
-    """Launch SGLang with this Python interpreter."""
+    """Launch the server with this Python interpreter."""
     ssh: Annotated[str, AfterValidator(_ssh_host)] = ""
     """Launch on this host, as `ssh` knows it, instead of here."""
     model_path: _Line = ""
     """Where the launched server finds the weights. By default, `model.id`."""
     args: Annotated[str, AfterValidator(_launch_flags)] = ""
-    """Further SGLang flags. The parser flags, host, port and API key are added for you."""
+    """Further flags for the server. The parser flags, host, port and API key are added for you."""
     env: dict[Annotated[str, AfterValidator(_variable_name)], _Line] = {}
     """Environment variables for the launched server, such as `CUDA_VISIBLE_DEVICES`."""
     port: int = Field(default=0, ge=0, le=65535)
-    """The launched server's port. 0 picks a free one or, for a unit, means 30000."""
+    """The launched server's port. 0 picks a free one or, for a unit, means 30000 (vLLM: 8000)."""
     bind: Annotated[str, AfterValidator(_ip_address)] = "127.0.0.1"
     """The address that the launched server listens on. Any but loopback needs an API key."""
     tunnel: bool = True

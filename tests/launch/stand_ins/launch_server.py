@@ -1,4 +1,4 @@
-"""Stands in for `python -m sglang.launch_server`: the same flags and habits, and no model.
+"""Stands in for SGLang's entry point or vLLM's: the same flags and habits, and no model.
 
 Like SGLang 0.5.9 it logs its arguments, key included, and runs a child process. Every GET is
 answered with what it was started with. STAND_IN picks a fault.
@@ -22,7 +22,13 @@ if FAULT == "broken-import":
     raise ImportError("libcudart.so.13: cannot open shared object file")
 
 parser = argparse.ArgumentParser()
-parser.add_argument("--model-path", required=True)
+if __spec__.name.startswith("vllm."):
+    parser.add_argument("subcommand", choices=["serve"])
+    parser.add_argument("model_tag")
+    parser.add_argument("--enable-auto-tool-choice", action="store_true")
+else:
+    parser.add_argument("--model-path", required=True)
+    parser.add_argument("--speculative-algorithm")
 parser.add_argument("--port", type=int)
 parser.add_argument("--trust-remote-code", action="store_true")
 for flag in ("--reasoning-parser", "--tool-call-parser"):
