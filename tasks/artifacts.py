@@ -64,6 +64,9 @@ class Artifacts:
             await self._post("progress", page)
 
     async def _post_findings(self, run: Run) -> None:
+        if run.results.ledgers and "prompts" not in self._shown:
+            selections = [ledger.selection for ledger in run.results.ledgers.values()]
+            await self._post("prompts", pages.prompts(selections))
         if run.results.checkups and "probes" not in self._shown:
             await self._post("probes", pages.probes(run.results.checkups))
         for name, key in gate_keys(list(run.state.accounts)).items():

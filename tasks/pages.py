@@ -12,6 +12,7 @@ from draftset.gates.account import Account, Example, Outcome
 from draftset.gates.remarks import remarks
 from draftset.pipeline.state import RunState
 from draftset.pipeline.summary import Summary
+from draftset.prompts.selection import Selection
 from draftset.release.card import markdown_text
 from draftset.report.charts import reasoning_histogram
 from draftset.servers.checkup import Checkup
@@ -53,6 +54,17 @@ def progress(state: RunState, now: float, timezone: str) -> Page:
     total = sum(each.total for each in state.progress.values())
     share = min(1, done / total) if total else bool(state.progress)
     return Page(" · ".join(parts), round(100.0 * share, 1))
+
+
+def prompts(selections: list[Selection]) -> Page:
+    parts = []
+    for each in selections:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in each.skipped.items())
+        counts = f"Of {counted(each.read, 'row')} read, {each.selected:,} selected."
+        lines = [counts, *([f"Skipped: {reasons}."] if reasons else []), *each.notes]
+        parts += [f"## {_text(each.dataset)}", *map(_text, lines)]
+    card = f"The columns used and left in {counted(len(selections), 'dataset')}."
+    return Page(card, "\n\n".join(parts))
 
 
 def probes(checkups: list[Checkup]) -> Page:

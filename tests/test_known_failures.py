@@ -57,7 +57,7 @@ async def test_the_opener_stays_in_the_prompt_and_the_thought_is_supervised(proj
 
 async def test_no_emptied_thought_of_an_earlier_turn_is_supervised(project, server):
     """fw-ai/cookbook 386"""
-    project.prompts("chat", [row(user("Do it"), user("Do more"))])
+    project.prompts("chat", [{"turns": ["Do it", "Do more"]}])
     server.rule("Do it", text="r1</think>a1")
     server.rule("Do more", text="r2</think>a2")
     rows = await run(project)
@@ -296,7 +296,7 @@ def test_a_call_in_xml_inside_the_thought_is_not_published(project):
 def test_a_thought_in_the_history_is_sent_under_both_its_names():
     """vLLM 38488: `reasoning_content` was dropped from requests"""
     from draftset.records import Call
-    from draftset.servers.chat import request_body
+    from draftset.servers.requests import request_body
 
     history = [user("Do it"), {"role": "assistant", "content": "a", "reasoning_content": "r"}]
     body = request_body("model", Call(history, [], {}, {}, True, 10))

@@ -44,11 +44,13 @@ def test_a_run_shows_its_graph_progress_probes_and_gates(cli_project, scripted, 
     assert set(artifacts) == {
         "summary",
         "progress",
+        "prompts",
         "probes",
         "gates-b1-a-b-c-100",
         "gates-shu-xue",
     }
     assert artifacts["progress"]["data"] == 100 and "6 of 6" in artifacts["progress"]["description"]
+    assert artifacts["prompts"]["data"].count("Columns used") == 2
     assert "| reasoning | passed |" in artifacts["probes"]["data"]
     gates = artifacts["gates-b1-a-b-c-100"]["data"]
     assert "data:image/png" in gates and f"--only '{ODD}'" in gates

@@ -125,8 +125,7 @@ class TestOnBothEngines:
         assert results_in(project, rows[2]["input_ids"]) == [("functions.a:0", "A1")]
 
     async def test_raising_max_turns_asks_only_for_the_later_turns(self, project, server):
-        source = [user(f"Do {n}") for n in range(4)]
-        project.prompts("chat", [row(*source)], max_turns=2)
+        project.prompts("chat", [{"turns": [f"Do {n}" for n in range(4)]}], max_turns=2)
         assert [each["turn"] for each in await run(project)] == [0, 1]
         project.set(datasets={"chat": {"max_turns": 3}})
         assert [each["turn"] for each in await run(project)] == [0, 1, 2]
@@ -134,21 +133,21 @@ class TestOnBothEngines:
 
     async def test_a_turn_that_outgrows_the_context_keeps_the_earlier_ones(self, project, server):
         server.set(context=400)
-        project.prompts("chat", [row(user("Do it"), user("Do " + "x " * 400), user("Do more"))])
+        project.prompts("chat", [{"turns": ["Do it", "Do " + "x " * 400, "Do more"]}])
         assert [each["turn"] for each in await run(project)] == [0]
         account = project.accounts()["chat"]
         assert (account.kept, account.replies.too_long, account.replies.rejected) == (1, 1, {})
         assert project.plans()["chat"].to_generate == 0
 
     async def test_a_rejected_turn_ends_the_conversation_and_keeps_the_rest(self, project, server):
-        project.prompts("chat", [row(user("Do 0"), user("Do 1"), user("Do 2"))])
+        project.prompts("chat", [{"turns": ["Do 0", "Do 1", "Do 2"]}])
         project.set(gates={"empty_reasoning": "100%"})
         server.rule("Do 1", skip_reasoning=True)
         assert [each["turn"] for each in await run(project)] == [0]
         assert len(asked(server)) == 2
 
     async def test_each_dataset_has_its_own_thinking_and_the_sampling_for_it(self, project, server):
-        project.prompts("instant", [row(user("Do 0"), user("Do 1"))], sampling={"thinking": False})
+        project.prompts("instant", [{"turns": ["Do 0", "Do 1"]}], sampling={"thinking": False})
         project.prompts("thinks", ["Do 2"])
         instant, thinks = await run(project)
         assert len(supervised(instant)) == 2  # with no thought to delete, the turns share a row

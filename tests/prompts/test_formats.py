@@ -187,7 +187,8 @@ BROKEN = {
     "cut.jsonl.zst": (zstandard.compress(MANY)[:-30], "whole"),
     "text.jsonl.xz": (LINES, "whole"),
     "text.parquet": (LINES, "whole"),
-    "book.xlsx": (b"PK", "Save it as"),
+    "cut.xlsx": (b"PK", "whole"),
+    "book.xls": (b"PK", "Save it as"),
 }
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def prompts(
     source: Annotated[str, typer.Argument(help="A file, folder, glob, s3:// URL or Hub id.")],
     config: Annotated[str, typer.Option(help="A Hub dataset's configuration.")] = "",
-    split: Annotated[str, typer.Option(help="Its split.")] = "",
+    split: Annotated[str, typer.Option(help="Its split, or a workbook's sheet.")] = "",
     revision: Annotated[str, typer.Option(help="Its branch, tag or commit.")] = "",
     column: Annotated[
         list[str] | None,
@@ -29,7 +29,7 @@ def prompts(
         bool, typer.Option(help="Without a header, a table's columns are 1, 2 and so on.")
     ] = True,
 ) -> None:
-    """Print a source's conversations as JSON lines, and the rows it skips on stderr."""
+    """Print a source's conversations as JSON lines, and on stderr what it skips and uses."""
     from draftset.prompts.files import ColumnsUnclear
 
     keys = {"config": config, "split": split, "revision": revision, "template": template}
@@ -41,6 +41,8 @@ def prompts(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ColumnsUnclear as error:
         flags = "On this command those are --column prompt=NAME, --template and --no-header."
+        if r"\n" in str(error):
+            flags += r" For a line break, quote as in $'{a}\n{b}'."
         raise InputError(f"{error}\n  {flags}") from error
 
 
@@ -66,15 +68,17 @@ def _settings(pairs: list[str], **keys: Any) -> "SourceSettings":
 def _print_conversations(settings: "SourceSettings") -> None:
     import msgspec
 
+    from draftset.prompts.notes import Notes
     from draftset.prompts.reading import RowCounts, read_located
     from draftset.prompts.skips import Skip
     from draftset.prompts.sources import locate
     from draftset.prompts.survey import describe_unlisted
 
     counts, source = RowCounts(settings.source), locate(settings)
+    notes = Notes(source)
     for folder in describe_unlisted(source.unlisted()):
         print(folder, file=sys.stderr)
-    for place, _, outcome in read_located(source, settings):
+    for place, _, outcome in read_located(source, settings, notes=notes):
         counts.count(place, outcome)
         if isinstance(outcome, Skip):
             print(f"{place}: {outcome}", file=sys.stderr)
@@ -85,3 +89,4 @@ def _print_conversations(settings: "SourceSettings") -> None:
     counts.check()
     if counts.skipped:
         print(f"Skipped {counts.skipped.total():,} of {counts.read:,} rows.", file=sys.stderr)
+    print(*notes.lines(), sep="\n", file=sys.stderr)

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Protocol
 
 from draftset.families.family import Family
+from draftset.prompts.shown import is_context
 from draftset.recipe.dataset import DatasetSettings
 from draftset.records import Attempt, Conversation, Message
 
@@ -40,7 +41,8 @@ class RegeneratedTurns:
         self.turn = 0
         self._source = source
         self._max_turns = max_turns
-        self._position = 0
+        # What stands before the first question, such as a greeting, is kept as it was recorded.
+        self._opening = self._position = [each["role"] for each in source].index("user")
         self._inputs: list[Message] = []
         self._results: dict[str, list[str]] = {}
         self._next_question()
@@ -58,7 +60,8 @@ class RegeneratedTurns:
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
         if previous is None:
-            return self._inputs
+            context = filter(is_context, self._source[: self._opening])
+            return [*_as_recorded(list(context), family), *self._inputs]
         history = previous.call.messages
         made_before = sum(len(message.get("tool_calls", ())) for message in history)
         answer = assistant_message(previous, family.tool_call_id, made_before)
@@ -112,20 +115,7 @@ class RecordedTurn:
         return self
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
-        """Kimi's template prints a call's id in place of its name, so the id's form matters."""
-        ids: dict[str, str] = {}
-        messages = []
-        for message in _results_in_call_order(self._source[: self._end]):
-            if calls := message.get("tool_calls"):
-                for call in calls:
-                    ids[call["id"]] = _call_id(
-                        family.tool_call_id, call["function"]["name"], len(ids)
-                    )
-                message = message | {"tool_calls": [c | {"id": ids[c["id"]]} for c in calls]}
-            elif message["role"] == "tool":
-                message = message | {"tool_call_id": ids[message["tool_call_id"]]}
-            messages.append(message)
-        return messages
+        return _as_recorded(self._source[: self._end], family)
 
 
 def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Message:
@@ -144,6 +134,21 @@ def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Messa
             for index, call in enumerate(view.tool_calls, made_before)
         ]
     return message
+
+
+def _as_recorded(source: list[Message], family: Family) -> list[Message]:
+    """Kimi's template prints a call's id in place of its name, so the id's form matters."""
+    ids: dict[str, str] = {}
+    messages = []
+    for message in _results_in_call_order(source):
+        if calls := message.get("tool_calls"):
+            for call in calls:
+                ids[call["id"]] = _call_id(family.tool_call_id, call["function"]["name"], len(ids))
+            message = message | {"tool_calls": [c | {"id": ids[c["id"]]} for c in calls]}
+        elif message["role"] == "tool":
+            message = message | {"tool_call_id": ids[message["tool_call_id"]]}
+        messages.append(message)
+    return messages
 
 
 def _results_in_call_order(messages: list[Message]) -> list[Message]:

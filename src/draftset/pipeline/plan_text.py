@@ -31,6 +31,7 @@ def describe(plans: dict[str, Plan], recipe: Recipe, model: Model, commands: Com
     lines = []
     for name, plan in plans.items():
         lines += [_counts(plan, tokens[name]), *describe_skips(plan.ledger)]
+        lines += [f"  {note}" for note in plan.ledger.selection.notes]
         lines += _about_begun(plan, recipe, model, commands) + _warnings(plan, model, commands)
         if plan.to_generate and (before := last.datasets.get(name)):
             now = _settings(plan.ledger, recipe)

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from draftset.prompts.files import Rows, SourceFile
-from draftset.prompts.skips import Skip, bad_text
+from draftset.prompts.skips import Skip, bad_text, is_too_deep, too_deep
 
 _BATCH_ROWS = 32  # few, because a value that repeats is far larger decoded than the file says
 _BATCH_BYTES = 8 << 20
+_FLAT = 2  # the depth of a list of plain messages, where a null does no harm
 
 
 def parquet_rows(file: SourceFile) -> Rows:
@@ -37,12 +38,34 @@ def _parquet_batches(table: Any) -> Iterator[Any]:
 
 
 def _rows(batches: Iterable[Any]) -> Iterator[Any]:
+    schema, nested = None, []
     for batch in batches:
+        if batch.schema != schema:
+            schema = batch.schema
+            nested = [field.name for field in schema if _depth(field.type) > _FLAT]
         rows: Iterable[Any] = (_row(batch.slice(index, 1)) for index in range(len(batch)))
         if batch.nbytes <= _BATCH_BYTES:
             with suppress(ValueError, OverflowError, KeyError):  # then one by one finds the row
                 rows = batch.to_pylist(maps_as_pydicts="strict")
-        yield from rows
+        yield from (_unpadded_row(row, nested) for row in rows) if nested else rows
+
+
+def _depth(kind: Any) -> int:
+    inner = (1 + _depth(kind.field(index).type) for index in range(kind.num_fields))
+    return max(inner, default=0)
+
+
+def _unpadded_row(row: Any, nested: list[str]) -> Any:
+    if is_too_deep(row):
+        return too_deep()
+    return row if isinstance(row, Skip) else row | {name: _unpadded(row[name]) for name in nested}
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives an object every key that the object in any other row has, as null."""
+    if isinstance(value, dict):
+        return {key: _unpadded(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_unpadded, value)) if isinstance(value, list) else value
 
 
 def _row(batch: Any) -> Any:

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from draftset.prompts.reading import RowCounts, read
+from draftset.prompts.reading import RowCounts, read_located
+from draftset.prompts.sources import locate
 from draftset.recipe.dataset import SourceSettings
 from draftset.records import Conversation
 
@@ -68,7 +69,7 @@ def _first_prompts(
 ) -> Iterator[tuple[str, str]]:
     """Later turns, such as "Now make it shorter", say nothing about the evaluation."""
     counts = RowCounts(source.source)
-    for place, _, outcome in read(source, s3_options):
+    for place, _, outcome in read_located(locate(source, s3_options), source, needs_whole=False):
         counts.count(place, outcome)
         if isinstance(outcome, Conversation):
             yield place, next(m["content"] for m in outcome.messages if m["role"] == "user")

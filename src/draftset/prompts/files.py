@@ -17,7 +17,9 @@ from draftset.prompts.skips import MAX_ROW_SIZE
 # The line (or, in a binary file, the row) and what stands there: a value or a Skip.
 Rows: TypeAlias = Iterator[tuple[int, Any]]
 
-FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv")
+SHEETS = (".xlsx", ".xlsm")
+DOCUMENTS = (".txt", *SHEETS)  # beside files of the other formats, these are mostly notes
+FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv", *DOCUMENTS)
 _TAIL_BYTES = 4096
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,

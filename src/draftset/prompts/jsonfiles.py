@@ -10,7 +10,15 @@ from typing import IO, Any
 import msgspec
 
 from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines, format_of
-from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, quoted, too_deep, too_large
+from draftset.prompts.skips import (
+    MAX_ROW_SIZE,
+    Skip,
+    bad_text,
+    is_too_deep,
+    quoted,
+    too_deep,
+    too_large,
+)
 
 _CHUNK = 1 << 16
 _SPREAD_OBJECT = re.compile(r'\s*\{(?:[ \t]*|.*[,\[{])\n(?:[ \t]*"|[ \t]+\{)')
@@ -25,7 +33,8 @@ _DECODER = json.JSONDecoder()
 
 def json_rows(file: SourceFile) -> Rows:
     with file.text() as text:
-        yield from _Document(text).rows() if rows_span_lines(file) else _line_rows(text)
+        for line, value in _Document(text).rows() if rows_span_lines(file) else _line_rows(text):
+            yield line, too_deep() if is_too_deep(value) else value
 
 
 def rows_span_lines(file: SourceFile) -> bool:

@@ -1,53 +1,105 @@
 """A source's messages, in any dialect, as the messages of a Conversation."""
 
-from collections import defaultdict, deque
-from contextlib import suppress
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, TypeAlias
 
-from draftset.prompts import literals, tags, tools
+from draftset.prompts import pythonic, tags, tools
+from draftset.prompts.aliases import EXCHANGE_KEYS, MESSAGE_TEXT, PARTS, ROLES
+from draftset.prompts.linking import answer_message, link, result_message, unwrapped
 from draftset.prompts.literals import as_text
 from draftset.prompts.skips import Skip, quoted
 from draftset.records import Message, Tool
 
 _Parts: TypeAlias = dict[str, list[Any]]
 
-_ROLES = {
-    spelling: role
-    for role, spellings in {
-        "system": "system developer",
-        "user": "user human prompter",
-        "assistant": "assistant gpt ai chatgpt bing bard model bot",
-        "call": "function_call tool_call",
-        "tool": "tool function observation ipython function_response function_call_output",
-    }.items()
-    for spelling in spellings.split()
-}
-_TEXT_KEYS = ("content", "value", "text", "system_prompt", "output", "parts")
+# It stands between the questions of a list of turns, each of which gets an answer of its own.
+NEXT_TURN: Message = {"role": "next turn"}
+
+_NO_PARTS: _Parts = {"text": [], "reasoning": [], "calls": [], "results": []}
 _MEDIA = ("image", "video", "audio", "file", "document")
+_SPEED_BENCH_PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE"
 
 
-def standardise(written: list[Any], declared: Any) -> tuple[list[Message], list[Tool]]:
-    messages = [message for entry in written for message in _read(entry)]
-    known = tools.declarations(declared) if declared else []
+def standardise(
+    written: list[Any], declared: Any, recorded_history: bool
+) -> tuple[list[Message], list[Tool]]:
+    messages: list[Message] = []
+    for entry in written:
+        messages += [entry] if entry is NEXT_TURN else _read(entry)
+    roles = [message["role"] for message in messages]
+    known = tools.declarations(declared) if declared else _declared_on_a_message(written)
+    if "system" in roles:
+        messages, in_text = _without_declarations(messages)
+        known = known or in_text
+    if known:
+        messages = [lifted for message in messages for lifted in _lift_tags(message, known)]
+    if "tool" in roles and not any("tool_calls" in message for message in messages):
+        known = pythonic.lift(messages, known)
+    _check_prompts(messages)
+    if not recorded_history:
+        messages = _as_requests(messages)
+    return link([message for message in messages if message is not NEXT_TURN]), known
+
+
+def content_of(entry: Any) -> Any:
+    for key in MESSAGE_TEXT if isinstance(entry, dict) else ():
+        if (content := entry.get(key)) not in (None, ""):
+            return content
+    return ""
+
+
+def are_parts(value: Any) -> bool:
+    """Blocks of one message's content, rather than messages or data."""
+    return isinstance(value, list) and bool(value) and all(map(_is_block, value))
+
+
+def _is_block(value: Any) -> bool:
+    if not isinstance(value, dict) or "role" in value:
+        return False
+    return _is_part(value) or value.keys() == {"text"}
+
+
+def _declared_on_a_message(written: list[Any]) -> list[Tool]:
+    for entry in written[:2]:
+        if declared := entry.get("functions") or entry.get("tools"):
+            return tools.if_declarations(declared)
+    return []
+
+
+def _without_declarations(messages: list[Message]) -> tuple[list[Message], list[Tool]]:
+    known: list[Tool] = []
     for message in messages:
         if message["role"] == "system":
             message["content"], in_text = tags.split_tools(message["content"])
             known = known or in_text
-    if known:
-        messages = [lifted for message in messages for lifted in _lift_tags(message)]
-    messages = [m for m in messages if m["role"] != "system" or m["content"].strip()]
-    _check_prompts(messages)
-    return (_link(messages) if len(messages) > 1 else messages), known
+    return [m for m in messages if m["role"] != "system" or m["content"].strip()], known
 
 
 def _check_prompts(messages: list[Message]) -> None:
     prompts = [message["content"] for message in messages if message["role"] == "user"]
     if not prompts:
         raise Skip("no_prompt", "there is no user message")
-    if not all(map(str.strip, prompts)):
-        raise Skip("no_prompt", "a user message is empty")
+    for prompt in prompts:
+        if not prompt or prompt.isspace():
+            raise Skip("no_prompt", "a user message is empty")
+        if prompt.startswith(_SPEED_BENCH_PLACEHOLDER):
+            raise Skip("placeholder", "SPEED-Bench's own script has yet to fill in this prompt")
+
+
+def _as_requests(messages: list[Message]) -> list[Message]:
+    """What stands between two answers is asked at once: its system messages, then one question.
+    It is one message, since some templates insist that the user and the assistant alternate."""
+    requests: list[Message] = []
+    texts: list[str] = []
+    for message in (*messages, NEXT_TURN):
+        role = message["role"]
+        if role == "user":
+            texts.append(message["content"])
+            continue
+        if texts and role != "system":
+            requests.append({"role": "user", "content": "\n\n".join(texts)})
+            texts = []
+        requests.append(message)
+    return requests
 
 
 def _read(entry: Any) -> list[Message]:
@@ -56,62 +108,84 @@ def _read(entry: Any) -> list[Message]:
     speaker = entry.get("role") or entry.get("from") or entry.get("type")
     if speaker is None:
         entry = {str(key).strip().lower(): value for key, value in entry.items()}
-        speaker = entry.get("role") or entry.get("from")
+        speaker = entry.get("role") or entry.get("from") or entry.get("speaker")
     if speaker is None:
-        raise Skip("unknown_role", f"a message has no `role` or `from`: {quoted(entry)}")
-    role = _ROLES.get(str(speaker).strip().lower().replace("-", "_"))
+        return _read_exchange(entry)
+    speaker = str(speaker)
+    role = ROLES.get(speaker) or ROLES.get(speaker.strip().lower().replace("-", "_"))
     if role is None:
         raise Skip("unknown_role", f"{quoted(speaker)} is not system, user, assistant or tool")
-    content = _content(entry)
+    content = entry.get("content") or content_of(entry)
     if role == "call":
-        return [_assistant("", "", tools.calls(content or entry))]
+        return [answer_message("", "", tools.calls(content or entry))]
     if role == "tool":
         answers = entry.get("tool_call_id") or entry.get("call_id")
-        return [_result(_result_text(content), answers, entry.get("name"))]
-    parts: _Parts = {"text": [content]} if isinstance(content, str) else _sort_parts(content)
-    text = "\n".join(parts["text"])
+        return [result_message(_result_text(content), answers, entry.get("name"))]
+    if role == "reasoning":
+        thought = "\n".join(_sort_parts(content or entry.get("summary") or [])["text"])
+        return [answer_message("", thought, [])] if thought else []
+    parts = _NO_PARTS if isinstance(content, str) else _sort_parts(content)
+    text = content if isinstance(content, str) else "\n".join(parts["text"])
     if role == "assistant":
         return [_read_answer(entry, text, parts)]
-    results = parts.get("results", [])
+    results = parts["results"]
     return results if results and not text else [*results, {"role": role, "content": text}]
 
 
-def _content(entry: dict[str, Any]) -> Any:
-    for key in _TEXT_KEYS:
-        if (content := entry.get(key)) not in (None, ""):
-            return content
-    return ""
+def _read_exchange(entry: dict[str, Any]) -> list[Message]:
+    """{"human": ..., "assistant": ...}, or one of Gemini's messages, whose role may be left out."""
+    if "parts" in entry:
+        return _read(entry | {"role": "user"})
+    keys = [key for key in EXCHANGE_KEYS if entry.get(key) is not None]
+    if not keys:
+        raise Skip("unknown_role", f"a message has no `role` or `from`: {quoted(entry)}")
+    sides = ({"role": EXCHANGE_KEYS[key], "content": entry[key]} for key in keys)
+    return [message for side in sides for message in _read(side)]
 
 
 def _read_answer(entry: dict[str, Any], text: str, parts: _Parts) -> Message:
     in_text, text = tags.split_reasoning(text)
-    beside = as_text(entry.get("reasoning_content") or entry.get("reasoning"))
-    reasoning = beside or "\n".join(parts.get("reasoning", [])) or in_text
-    written = entry.get("tool_calls") or entry.get("function_call") or parts.get("calls")
-    return _assistant(text, reasoning, tools.calls(written) if written else [])
+    beside = entry.get("reasoning_content") or entry.get("reasoning")
+    reasoning = (beside and as_text(beside)) or "\n".join(parts["reasoning"]) or in_text
+    written = entry.get("tool_calls") or entry.get("function_call") or parts["calls"]
+    return answer_message(text, reasoning, tools.calls(written) if written else [])
 
 
 def _sort_parts(content: Any) -> _Parts:
-    parts: _Parts = {"text": [], "reasoning": [], "calls": [], "results": []}
+    parts: _Parts = {name: [] for name in _NO_PARTS}
     for part in content if isinstance(content, list) else [content]:
         if not isinstance(part, dict):
             parts["text"].append(as_text(part))
             continue
-        kind = str(part.get("type") or ("text" if "text" in part else ", ".join(map(str, part))))
+        written = str(part.get("type") or _kind_by_keys(part))
+        kind = PARTS.get(written)
         value = next((part[k] for k in ("text", "value", "thinking", "content") if part.get(k)), "")
-        if any(medium in kind for medium in _MEDIA):
-            raise Skip("image", f"a message holds {quoted(kind)}, and only text is supported")
-        if kind in ("text", "input_text", "output_text"):
-            parts["text"].append(as_text(value))
-        elif kind in ("reasoning", "thinking"):
-            parts["reasoning"].append(as_text(value))
-        elif kind in ("tool_call", "tool_use"):
-            parts["calls"].append(value or part)
-        elif kind == "tool_result":
-            parts["results"].append(_result(_result_text(value), part.get("tool_use_id")))
-        else:
-            raise Skip("malformed", f"a message holds a part of unknown type {quoted(kind)}")
+        if kind == "media" or any(medium in written for medium in _MEDIA):
+            raise Skip("image", f"a message holds {quoted(written)}, and only text is supported")
+        if kind in ("text", "reasoning"):
+            parts["reasoning" if part.get("thought") is True else kind].append(as_text(value))
+        elif kind == "call":
+            parts["calls"].append(value or part.get(written) or part)
+        elif kind == "result":
+            parts["results"].append(_result_part(part.get(written) or part, value))
+        elif kind != "opaque":
+            raise Skip("malformed", f"a message holds a part of unknown type {quoted(written)}")
     return parts
+
+
+def _kind_by_keys(part: dict[str, Any]) -> str:
+    """Gemini's parts have no `type`."""
+    filled = (key for key, value in part.items() if value is not None and key in PARTS)
+    return next(filled, "text" if "text" in part else ", ".join(map(str, part)))
+
+
+def _result_part(part: Any, value: Any) -> Message:
+    match part:
+        case {"name": name, "response": data}:
+            return result_message(as_text(data), part.get("id"), name)
+        case dict():
+            return result_message(_result_text(value), part.get("tool_use_id"))
+    return result_message(as_text(part))
 
 
 def _result_text(content: Any) -> str:
@@ -126,108 +200,17 @@ def _is_part(value: Any) -> bool:
     return isinstance(value, dict) and value.get("type") in kinds
 
 
-def _assistant(content: str, reasoning: str, calls: list[dict[str, Any]]) -> Message:
-    message: Message = {"role": "assistant", "content": content}
-    if reasoning:
-        message["reasoning_content"] = reasoning
-    if calls:
-        message["tool_calls"] = calls
-    return message
-
-
-def _result(content: str, call_id: Any = None, name: Any = None) -> Message:
-    return {"role": "tool", "id": as_text(call_id), "name": as_text(name), "content": content}
-
-
-def _lift_tags(message: Message) -> list[Message]:
-    role, content = message["role"], message["content"]
+def _lift_tags(message: Message, known: list[Tool]) -> list[Message]:
+    role, content = message["role"], message.get("content", "")
     if role == "assistant" and "<tool_call>" in content and "tool_calls" not in message:
         content, calls = tags.split_tagged(content, "tool_call")
-        return [_assistant(content, message.get("reasoning_content", ""), tools.calls(calls))]
+        return [answer_message(content, message.get("reasoning_content", ""), tools.calls(calls))]
     if role in ("tool", "user") and content.lstrip().startswith("<tool_response>"):
         outside, results = tags.split_tagged(content, "tool_response")
         if not outside:
             call_id = message.get("id") if len(results) == 1 else None
-            return [_unwrapped(text, call_id) or _result(text, call_id) for text in results]
+            return [unwrapped(text, call_id) or result_message(text, call_id) for text in results]
+    for call in message.get("tool_calls", ()):
+        if ": null" in call["function"]["arguments"]:
+            tools.drop_padding(call, known)
     return [message]
-
-
-def _unwrapped(text: str, call_id: str | None = None) -> Message | None:
-    """A result written as {"name": ..., "content": ...}, perhaps with a `tool_call_id`."""
-    with suppress(ValueError):
-        match literals.parse(text):
-            case {"name": str(name), "content": data, **rest} if rest.keys() <= {"tool_call_id"}:
-                return _result(as_text(data), rest.get("tool_call_id", call_id), name)
-    return None
-
-
-def _link(messages: list[Message]) -> list[Message]:
-    """Makes one turn of neighbouring answers, and ties each result to one call of that turn."""
-    linked: list[Message] = []
-    waiting: list[tuple[str, dict[str, Any]]] = []
-    used_ids: set[str] = set()
-    for role, group in groupby(messages, itemgetter("role")):
-        run = list(group)
-        if role == "assistant":
-            linked.append(_one_turn(run))
-            calls = linked[-1].get("tool_calls", [])
-            waiting = [(_give_unique_id(call, used_ids), call) for call in calls]
-        else:
-            linked += _answer(waiting, run) if role == "tool" else run
-            waiting = []
-    return linked
-
-
-def _one_turn(answers: list[Message]) -> Message:
-    if len(answers) == 1:
-        return answers[0]
-    content, reasoning = (
-        "\n\n".join(answer[key] for answer in answers if answer.get(key))
-        for key in ("content", "reasoning_content")
-    )
-    calls = [call for answer in answers for call in answer.get("tool_calls", [])]
-    return _assistant(content, reasoning, calls)
-
-
-def _give_unique_id(call: dict[str, Any], used_ids: set[str]) -> str:
-    """Returns the id that the source gave."""
-    written: str = call["id"]
-    if not written or written in used_ids:
-        call["id"] = f"call_{len(used_ids)}"
-        while call["id"] in used_ids:
-            call["id"] += "_"
-    used_ids.add(call["id"])
-    return written
-
-
-def _answer(waiting: list[tuple[str, dict[str, Any]]], results: list[Message]) -> list[Message]:
-    """A result goes to the first open call with its id, else with its tool's name, else to any."""
-    open_calls: dict[tuple[str, str], deque[str]] = defaultdict(deque)
-    for written_id, call in waiting:
-        for key in ("id", written_id), ("name", call["function"]["name"]), ("name", ""):
-            open_calls[key].append(call["id"])
-    calls_have_ids = any(written_id for written_id, _ in waiting)
-    answers: dict[str, Message] = {}
-    for result in _one_per_call(results, [call["function"]["name"] for _, call in waiting]):
-        by = "id" if result["id"] and calls_have_ids else "name"
-        queue = open_calls[by, result[by]]
-        while queue and queue[0] in answers:
-            queue.popleft()
-        if not queue:
-            raise Skip("bad_tool_result", f"a result answers no call: {quoted(result['content'])}")
-        answers[queue[0]] = {"role": "tool", "tool_call_id": queue[0], "content": result["content"]}
-    return list(answers.values())
-
-
-def _one_per_call(results: list[Message], calls: list[str]) -> list[Message]:
-    """Some sources answer parallel calls with a single message that lists the results."""
-    if len(results) == 1 and not (results[0]["id"] or results[0]["name"]):
-        with suppress(ValueError):
-            texts = list(map(as_text, literals.parse_several(results[0]["content"])))
-            unwrapped = [result for text in texts if (result := _unwrapped(text))]
-            if len(texts) == len(calls):
-                if sorted(result["name"] for result in unwrapped) == sorted(calls):
-                    return unwrapped
-                if len(calls) > 1:
-                    return list(map(_result, texts))
-    return results

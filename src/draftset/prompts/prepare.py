@@ -12,12 +12,13 @@ from pydantic import BaseModel, ValidationError
 from draftset.digest import digest
 from draftset.errors import DraftsetError, TransientError
 from draftset.prompts.contamination import EvaluationPrompts
+from draftset.prompts.notes import Notes
 from draftset.prompts.ordering import Ordering
 from draftset.prompts.reading import RowCounts, read_located
 from draftset.prompts.screening import Screen
 from draftset.prompts.shelf import Shelf
 from draftset.prompts.skips import printable
-from draftset.prompts.sources import locate
+from draftset.prompts.sources import files_left_out, locate
 from draftset.prompts.survey import FileFacts, Survey
 from draftset.recipe.dataset import SourceSettings
 from draftset.recipe.recipe import Recipe
@@ -25,7 +26,7 @@ from draftset.records import Conversation
 from draftset.storage import Folder
 
 # Raise it when a row would be read or stored differently: every source is then read again.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 
 class Prepared(BaseModel, frozen=True):
@@ -42,6 +43,7 @@ class Prepared(BaseModel, frozen=True):
     index: str
     skips: str
     survey: Survey
+    notes: list[str]  # which columns were used, and what else to know before spending
 
     @property
     def files(self) -> list[str]:
@@ -96,6 +98,7 @@ class _Preparation:
         self.key = digest(
             RULES_VERSION,
             [_reading_settings(self.settings), self._source.stamp(), self._source.unlisted()],
+            files_left_out(self._source),
             [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
             [self.settings.history, str(self._seed), self._depth, self._control_tokens],
         )
@@ -121,9 +124,10 @@ class _Preparation:
 
     def _prepare_in(self, scratch: Path) -> Prepared:
         facts: dict[str, FileFacts] = {}
+        notes = Notes(self._source)
         with (scratch / "spool").open("w+b") as spool:
             ordering = Ordering(spool, self._seed, self._depth)
-            counts = self._read_into(ordering, scratch / "skips", facts)
+            counts = self._read_into(ordering, scratch / "skips", facts, notes)
             held = _write_rows(ordering, scratch / "rows", scratch / "index")
         distinct = ordering.distinct()
         skipped = {**counts.skipped, "duplicate": counts.read - counts.skipped.total() - distinct}
@@ -139,6 +143,7 @@ class _Preparation:
             rows=self._shelf.put_file(scratch / "rows", "rows"),
             index=self._shelf.put_file(scratch / "index", "index"),
             skips=self._shelf.put_file(scratch / "skips", "skips") if counts.skipped else "",
+            notes=notes.lines(),
             survey=Survey(
                 conversations=distinct,
                 garbled=Survey.count_garbled(skipped),
@@ -149,13 +154,13 @@ class _Preparation:
         )
 
     def _read_into(
-        self, ordering: Ordering, skips_path: Path, facts: dict[str, FileFacts]
+        self, ordering: Ordering, skips_path: Path, facts: dict[str, FileFacts], notes: Notes
     ) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
         screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
         counts = RowCounts(self.settings.source)
         with skips_path.open("w", encoding="utf-8") as skips:
-            for place, _, outcome in read_located(self._source, self.settings, facts):
+            for place, _, outcome in read_located(self._source, self.settings, facts, notes):
                 if isinstance(outcome, Conversation):
                     outcome = screen(outcome)
                 counts.count(place, outcome)

@@ -15,6 +15,7 @@ from draftset.prompts import skips
 from draftset.prompts.columnar import arrow_rows, parquet_rows
 from draftset.prompts.files import (
     FORMATS,
+    SHEETS,
     ColumnsUnclear,
     NoPromptColumn,
     Rows,
@@ -24,12 +25,15 @@ from draftset.prompts.files import (
 )
 from draftset.prompts.jsonfiles import json_rows
 from draftset.prompts.messages import standardise
+from draftset.prompts.notes import Notes
 from draftset.prompts.shapes import Shapes
+from draftset.prompts.sheets import sheet_rows
 from draftset.prompts.shown import conversation_digest
 from draftset.prompts.skips import Skip, printable, quoted
 from draftset.prompts.sources import Source, locate
 from draftset.prompts.survey import FileFacts
 from draftset.prompts.tables import table_rows
+from draftset.prompts.textfiles import text_rows
 from draftset.recipe.dataset import DatasetSettings, SourceSettings
 from draftset.records import Conversation
 
@@ -53,25 +57,35 @@ def read(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) 
 
 
 def read_located(
-    source: Source, settings: SourceSettings, facts: dict[str, FileFacts] | None = None
+    source: Source,
+    settings: SourceSettings,
+    facts: dict[str, FileFacts] | None = None,
+    notes: Notes | None = None,
+    *,
+    needs_whole: bool = True,
 ) -> Iterator[Entry]:
     """`facts` gains an entry for each file that is read to its end."""
-    shapes = Shapes(settings)
+    notes = notes or Notes(source)
+    shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
     recorded = isinstance(settings, DatasetSettings) and settings.history == "recorded"
     for file in source.files():
         name = printable(file.name)
         rows, first, value = 0, "", None
-        for line, value in _rows(file, shapes, settings.header):
+        for line, value in _rows(file, shapes, settings):
+            place = f"{name}:{line}"
             row: dict[str, Any] = {}
             outcome: Conversation | Skip
             try:
                 row = _as_row(value)
                 outcome = _conversation(row, shapes, recorded)
                 first = first or outcome.digest
+                notes.look_at(place, outcome)
             except Skip as skip:
                 outcome = skip.with_traceback(None)
+            except ColumnsUnclear as error:
+                raise ColumnsUnclear(f"Cannot read {place}. {error}") from None
             rows += 1
-            yield Entry(f"{name}:{line}", row, outcome)
+            yield Entry(place, row, outcome)
         if facts is not None:
             with _naming_faults(name):
                 facts[name] = FileFacts.of(file, rows, first, isinstance(value, Skip))
@@ -97,7 +111,8 @@ class RowCounts:
             self.skipped[outcome.reason] += 1
             line = f"{place}: {outcome}"
             self._first.setdefault(outcome.reason, line)
-            if len(self.examples) < EXAMPLES and outcome.reason != "contaminated":
+            is_news = outcome.reason not in skips.SOUND or self.skipped[outcome.reason] == 1
+            if len(self.examples) < EXAMPLES and is_news and outcome.reason != "contaminated":
                 self.examples.append(line)
             if self.read == self.skipped["unknown_shape"] == _PATIENCE:
                 self.check()
@@ -105,7 +120,7 @@ class RowCounts:
     def check(self) -> None:
         if not self.read:
             raise InputError(f"{self._source} holds no prompts: it has no rows.")
-        bad = Counter({r: n for r, n in self.skipped.items() if r != "contaminated"})
+        bad = Counter({r: n for r, n in self.skipped.items() if r not in skips.SOUND})
         if bad.total() * 2 <= self.read:
             return
         lines = [
@@ -117,16 +132,21 @@ class RowCounts:
         raise (ColumnsUnclear if shape else InputError)("\n  ".join(lines))
 
 
-def _rows(file: SourceFile, shapes: Shapes, header: bool) -> Rows:
+def _rows(file: SourceFile, shapes: Shapes, settings: SourceSettings) -> Rows:
     name, kind = printable(file.name), format_of(file.name)
     if kind not in FORMATS:
         raise InputError(
             f"Cannot tell the format of {name}.\n"
             f"  Save it as one of {', '.join(FORMATS)}; .gz, .bz2, .xz or .zst may follow."
         )
+    is_header = shapes.recognises if settings.header else None
     with _naming_faults(name):
         if kind in (".csv", ".tsv"):
-            yield from table_rows(file, shapes.recognises if header else None)
+            yield from table_rows(file, is_header)
+        elif kind in SHEETS:
+            yield from sheet_rows(file, is_header, settings.split)
+        elif kind == ".txt":
+            yield from text_rows(file, is_header)
         else:
             yield from {".parquet": parquet_rows, ".arrow": arrow_rows}.get(kind, json_rows)(file)
 
@@ -148,7 +168,6 @@ def _naming_faults(name: str) -> Iterator[None]:
 def _as_row(value: Any) -> dict[str, Any]:
     if isinstance(value, Skip):
         raise value
-    skips.check_depth(value)
     if isinstance(value, dict):
         return value
     if isinstance(value, (str, list)):
@@ -158,7 +177,7 @@ def _as_row(value: Any) -> dict[str, Any]:
 
 def _conversation(row: dict[str, Any], shapes: Shapes, recorded: bool) -> Conversation:
     own_id, written = shapes.read(row)
-    messages, tools = standardise(*written)
+    messages, tools = standardise(*written, recorded)
     try:
         size = len(msgspec.json.encode((own_id, messages, tools)))
     except UnicodeError:

@@ -31,6 +31,7 @@ class Selection(BaseModel, frozen=True):
     has_tools: bool
     digest: str
     skip_examples: list[str]
+    notes: list[str] = []
     skip_file: str  # within the output
     rows: str
     taken: str
@@ -134,6 +135,7 @@ def _selection(
         has_tools=bool(chosen["has_tools"].any()),
         digest=xxhash.xxh3_128_hexdigest(chosen.tobytes()),
         skip_examples=dataset.skip_examples,
+        notes=dataset.notes,
         skip_file=f"{PLACE}/{dataset.skips}" if dataset.skips else "",
         rows=dataset.rows,
         taken=taken_file,

@@ -2,239 +2,338 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
-from draftset.prompts import glaive, literals
+from draftset.prompts import glaive, literals, losses, tools, transcripts
+from draftset.prompts.aliases import COLUMNS, ROLES, column_name
+from draftset.prompts.columns import Columns, ColumnUse, is_filled
+from draftset.prompts.files import ColumnsUnclear
 from draftset.prompts.literals import as_text
+from draftset.prompts.messages import NEXT_TURN, are_parts, content_of
 from draftset.prompts.skips import Skip, quoted
+from draftset.prompts.skips import listed as listed
 from draftset.recipe.dataset import SourceSettings
 
-Columns: TypeAlias = dict[str, Any]
 # Messages and tool declarations, still in the source's dialect.
 Written: TypeAlias = tuple[list[Any], Any]
 
-_MESSAGES = ("messages", "conversations", "conversation", "trajectory", "turns")
-_REQUESTS = ("body", "responses_create_params")
-_PROMPTS = ("prompt", "instruction", "question", "problem", "query", "input")
-_ANSWERS = ("response", "output", "completion", "answer", "solution")
-_SYSTEMS = ("system", "system_prompt")
-_TOOLS = ("tools", "functions", "function")
-_IDS = (
-    "sample_id",
-    "id",
-    "custom_id",
-    "uuid",
-    "prompt_id",
-    "question_id",
-    "task_id",
-    "instance_id",
-)
-_MEDIA = ("image", "images", "image_url", "video", "videos", "audio", "audios")
-_CHOICES = ("choices", "options")
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w -]*\})\}|\{(\w[\w -]*)\}")
-_LISTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']""")
-
-
-def column_name(written: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(written).strip().lower())
+_LISTED_MESSAGES = re.compile(r"""\s*\[\s*(\[|array\(\[)?\s*\{\s*["'](role|content|from)["']""")
+_LISTED = re.compile(r"""\s*\[\s*\{?\s*["']""")
+_ONE_MESSAGE = ("text", "content", "message", "value")
 
 
 class Shapes:
     """Reads rows by their column names, or as a source's settings say."""
 
-    def __init__(self, settings: SourceSettings) -> None:
+    def __init__(self, settings: SourceSettings, use: ColumnUse, *, needs_whole: bool) -> None:
+        """Without `needs_whole`, a question will do without its options or its passage."""
         self._template = settings.template
         self._mapped = {key: column_name(name) for key, name in settings.columns if name}
         placeholders = _PLACEHOLDER.findall(self._template)
-        self._needed = {column_name(name) for _, name in placeholders if name}
+        needed = [column_name(name) for _, name in placeholders if name]
         self._prompt = self._mapped.get("prompt") or self._mapped.get("messages")
-        if self._prompt:
-            self._needed.add(self._prompt)
-        self._seen: tuple[list[Any], list[str]] = [], []
-        self._found: set[str] = set()
+        self._needed = list(dict.fromkeys([self._prompt] if self._prompt else needed))
+        self._use = use
+        self._needs_whole = needs_whole
 
     def recognises(self, header: Iterable[str]) -> bool:
         names = set(map(column_name, header))
-        return self._needed <= names if self._needed else not names.isdisjoint(_SHAPE_OF)
+        if self._needed:
+            return all(name in names or name.partition(".")[0] in names for name in self._needed)
+        return not names.isdisjoint(_PROMPT_COLUMNS)
 
     def read(self, row: dict[str, Any]) -> tuple[str, Written]:
         """The row's own id, or nothing, and what it says."""
-        columns = self._columns(row)
-        if not self._needed and (medium := _first(columns, _MEDIA)):
-            raise Skip("image", f"the row has a value for {medium}, and only text is supported")
-        messages, tools = self._prompts(columns)
-        system = as_text(self._value(columns, "system", _SYSTEMS))
-        if system and not _opens_with_system(messages):
+        columns = self._use.columns(row)
+        if "media" in columns.named and not self._needed:
+            losses.check_media(columns)
+        if "speaker" in columns.named:
+            self._check_opens(columns)
+        messages, declared = self._prompts(columns)
+        holders = _holders(columns) if "holder" in columns.named else ()
+        if not _opens_with_system(messages) and (system := self._system(columns, holders)):
             messages = [{"role": "system", "content": system}, *messages]
-        own_id = self._value(columns, "id", _IDS)
+        own_id = self._value(columns, "id")
         if isinstance(own_id, float) and own_id.is_integer():  # as pandas writes ids with gaps
             own_id = int(own_id)
-        return as_text(own_id).strip(), (messages, tools or self._tools(columns))
-
-    def _tools(self, columns: Columns) -> Any:
-        value = self._value(columns, "tools", _TOOLS)
-        # Code datasets have a column `function` too.
-        is_code = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
-        return None if is_code and "tools" not in columns | self._mapped else value
+        return as_text(own_id).strip(), (messages, declared or self._tools(columns, holders))
 
     def absent_columns(self) -> str:
         """Mapped columns that a row may lack, but that no row so far had: likely mistyped."""
-        absent = set(self._mapped.values()) - self._needed - self._found
-        return listed(sorted(absent)) if absent and self._seen[0] else ""
+        absent = set(self._mapped.values()).difference(
+            self._needed, self._use.written, self._use.used
+        )
+        return listed(sorted(absent)) if absent and self._use.written else ""
 
-    def _columns(self, row: dict[str, Any]) -> Columns:
-        keys = list(row)
-        if keys != self._seen[0]:
-            self._seen = keys, [column_name(key) for key in keys]
-            self._found.update(name for name in self._mapped.values() if name in self._seen[1])
-        columns = dict(zip(self._seen[1], row.values(), strict=True))
-        if len(columns) < len(row):
-            raise Skip("malformed", f"two columns have one name: {listed(row)}")
-        return columns
+    def _check_opens(self, columns: Columns) -> None:
+        """Where each row is one message, only a conversation's first can stand alone."""
+        name = columns.first("speaker")
+        role = ROLES.get(column_name(columns.values[name])) if name else None
+        sources = self._needed or (columns.first(meaning) for meaning, _ in _SHAPES)
+        if not (name and role and next(filter(None, sources), None) in _ONE_MESSAGE):
+            return
+        columns.take(name, "speaker")
+        if parent := columns.first("parent"):
+            columns.take(parent, "parent")
+        if role != "user" and not (self._needed or "parent" in columns.named):
+            raise ColumnsUnclear(
+                f"Each row is one message, as {quoted(name)} shows, and no column says which open "
+                "a conversation.\n  Put each conversation in one row, as `messages`. To ask each "
+                "user message by itself, set `columns: {prompt: text}`."
+            )
+        if role != "user" or parent:
+            raise Skip(
+                "not_an_opening", "the row is a reply or a follow-up, and cannot stand alone"
+            )
 
     def _prompts(self, columns: Columns) -> Written:
-        if missing := self._needed - columns.keys():
-            raise Skip("unknown_shape", f"no column {listed(missing)} among {listed(columns)}")
-        if self._template:
+        if not (self._needed or self._template):
+            return self._recognised(columns)
+        if missing := [name for name in self._needed if not columns.has(name)]:
+            among = listed(columns.header.names)
+            raise Skip("unknown_shape", f"no column {listed(missing)} among {among}")
+        if not self._prompt:
             return [_user(self._filled(columns))], None
         if "messages" in self._mapped:
-            return _conversation(columns, self._mapped["messages"])
-        if self._prompt:
-            return _messages_of(columns[self._prompt]), None
-        if name := _first(columns, _SHAPE_OF):
-            return _SHAPE_OF[name](columns, name)
-        if self.recognises(columns):
+            return _listed_conversation(columns, self._prompt), None
+        return _messages_of(columns.take(self._prompt, "prompt")), None
+
+    def _recognised(self, columns: Columns) -> Written:
+        for meaning, shape in _SHAPES:
+            if meaning in columns.named and (name := columns.first(meaning)):
+                return shape(columns, name) or self._question(columns)
+        if self.recognises(columns.values):
             raise Skip("no_prompt", "the prompt is empty")
-        raise Skip("unknown_shape", f"no prompt among the columns {listed(columns)}")
+        raise Skip("unknown_shape", f"no prompt among the columns {listed(columns.values)}")
+
+    def _question(self, columns: Columns) -> Written:
+        """Alpaca, Dolly, GSM8K, Magicoder, OpenCodeInstruct, Self-Instruct, BFCL, xLAM."""
+        name = _prompt_column(columns)
+        value = columns.take(name, "prompt")
+        split = transcripts.in_document if name == "text" else transcripts.in_prompt
+        messages = (isinstance(value, str) and split(value)) or _messages_of(value)
+        if isinstance(value, (list, dict)) or len(messages) != 1:
+            return messages, None
+        extra, answer = _input_and_answer(columns, name)
+        if extra:
+            messages = [_user(f"{as_text(value)}\n\n{extra}")]
+        if self._needs_whole:
+            losses.check_whole(columns, name, as_text(content_of(messages[0])))
+        if answer:
+            messages.append({"role": "assistant", "content": answer})
+        if "history" in columns.values:
+            messages = [*_earlier_turns(columns), *messages]
+        return messages, None
 
     def _filled(self, columns: Columns) -> str:
-        values = {name: as_text(columns[name]) for name in self._needed}
+        values = {name: as_text(columns.take(name, "prompt")) for name in self._needed}
         if not any(map(str.strip, values.values())):
             raise Skip("no_prompt", "the template takes nothing from this row")
         return _PLACEHOLDER.sub(lambda m: m[1] or values[column_name(m[2])], self._template)
 
-    def _value(self, columns: Columns, key: str, usual: tuple[str, ...]) -> Any:
-        if key in self._mapped:
-            return columns.get(self._mapped[key])
-        name = _first(columns, usual)
-        return columns[name] if name and name not in self._needed else None
+    def _system(self, columns: Columns, holders: Iterable[Columns]) -> Any:
+        if is_filled(value := self._value(columns, "system")) or "system" in self._mapped:
+            return _system_content(value)
+        for holder in holders:
+            # Among metadata, `system` is as likely a computer.
+            if (name := holder.first("system")) and name != "system":
+                return _system_content(holder.take(name, "system"))
+        return None
 
+    def _tools(self, columns: Columns, holders: Iterable[Columns]) -> Any:
+        if "tools" in self._mapped:
+            return self._value(columns, "tools")
+        if (name := columns.first("tools")) and name not in self._needed:
+            value = columns.values[name]
+            # Code datasets have a column `function` too.
+            is_code = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
+            if name == "tools" or not is_code:
+                return columns.take(name, "tools")
+        found = _likely_tools(columns, "other_tools") if "other_tools" in columns.named else []
+        for holder in holders:
+            found += _likely_tools(holder, "tools") + _likely_tools(holder, "other_tools")
+        return found
 
-def listed(names: Iterable[object]) -> str:
-    shown = [quoted(name) for name in names]
-    return ", ".join([*shown[:20], "..."] if len(shown) > 20 else shown) or "(none)"
-
-
-def _is_filled(value: Any) -> bool:
-    if isinstance(value, str):
-        return bool(value) and not value.isspace()
-    return value is not None and value != [] and value == value  # pandas writes a gap as NaN
-
-
-def _first(columns: Columns, names: Iterable[str]) -> str | None:
-    for name in names:
-        if name in columns and _is_filled(columns[name]):
-            return name
-    return None
+    def _value(self, columns: Columns, key: str) -> Any:
+        if name := self._mapped.get(key):
+            return columns.take(name, key) if columns.has(name) else None
+        name = columns.first(key) if key in columns.named else None
+        return columns.take(name, key) if name and name not in self._needed else None
 
 
 def _user(content: Any) -> dict[str, Any]:
     return {"role": "user", "content": content}
 
 
+def _holders(columns: Columns) -> list[Columns]:
+    return list(filter(None, map(columns.inside, columns.named["holder"])))
+
+
+def _likely_tools(columns: Columns, meaning: str) -> list[Any]:
+    names = columns.named.get(meaning, ())
+    found = {name: tools.if_declarations(columns.values[name]) for name in names}
+    for name in filter(found.get, names):
+        columns.take(name, "tools")
+    return [tool for declared in found.values() for tool in declared]
+
+
 def _opens_with_system(messages: list[Any]) -> bool:
     first = messages[0] if messages else None
-    return isinstance(first, dict) and "system" in (first.get("role"), first.get("from"))
+    is_system = isinstance(first, dict) and "system" in (first.get("role"), first.get("from"))
+    return is_system and is_filled(content_of(first))
 
 
-def _structured(value: Any, name: str) -> Any:
-    """A cell of a table holds its list or object as text."""
-    try:
-        return literals.parse(value) if isinstance(value, str) else value
-    except ValueError:
-        raise Skip("malformed", f"{quoted(name)} is not JSON: {quoted(value)}") from None
+def _system_content(value: Any) -> Any:
+    """Text, blocks of text, or a whole message. Other data is shown as JSON."""
+    found = value
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError):
+            found = literals.parse(value)
+    if isinstance(found, dict) and found.keys() <= {"role", "parts", "content"}:
+        found = value = content_of(found) or value
+    is_text = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return found if is_text or are_parts(found) else as_text(value)
 
 
 def _messages_of(value: Any) -> list[Any]:
     """From a text, a list of messages or of user turns, or (BFCL) a list of messages per turn."""
-    if isinstance(value, str) and _LISTED_MESSAGES.match(value):
-        try:
-            value = literals.parse(value)
-        except ValueError:
-            return [_user(value)]
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = _listed_in(value)
     if not isinstance(value, list):
         return [value if isinstance(value, dict) else _user(value)]
-    entries = [entry for turn in value for entry in (turn if isinstance(turn, list) else [turn])]
-    return [_user(entry) if isinstance(entry, str) else entry for entry in entries]
+    if are_parts(value):
+        return [_user(value)]
+    messages: list[Any] = []
+    for turn in value:
+        if isinstance(turn, dict):
+            messages.append(turn)
+        else:
+            messages += [NEXT_TURN] if messages else []
+            entries = turn if isinstance(turn, list) else [turn]
+            messages += [_user(entry) if isinstance(entry, str) else entry for entry in entries]
+    return messages
 
 
-def _conversation(columns: Columns, name: str) -> Written:
-    """OpenAI, ShareGPT, Hermes, UltraChat, SWE-agent, MT-Bench."""
-    value = _structured(columns[name], name)
+def _listed_in(text: str) -> Any:
+    """The messages, parts or sentences that a cell lists, or else its text."""
+    lists_messages = _LISTED_MESSAGES.match(text)
+    if not (lists_messages or _LISTED.match(text)):
+        return text
+    try:
+        value = literals.parse(text)
+    except ValueError:
+        if lists_messages and text.rstrip().endswith("}]"):
+            raise Skip("malformed", f"the list of messages is not JSON: {quoted(text)}") from None
+        return text
     if not isinstance(value, list):
-        if name == "turns" and _first(columns, _PROMPTS):  # there it is a count
-            return _prompt(columns, name)
+        return text
+    are_sentences = all(isinstance(each, str) and each.count(" ") for each in value)
+    return value if lists_messages or are_sentences or are_parts(value) else text
+
+
+def _listed_conversation(columns: Columns, name: str) -> list[Any]:
+    value = columns.structured(name)
+    if not isinstance(value, list):
         raise Skip("malformed", f"{quoted(name)} is not a list: {quoted(value)}")
-    return _messages_of(value), None
+    columns.take(name, "messages")
+    return _messages_of(value)
 
 
-def _request(columns: Columns, name: str) -> Written:
-    """OpenAI batch files, and the Responses API."""
-    request = columns[name]
-    if not isinstance(request, dict):
-        return _prompt(columns, name)
-    messages = _messages_of(
-        request.get("messages") or request.get("input") or request.get("prompt")
-    )
-    if system := request.get("instructions"):
+def _conversation(columns: Columns, name: str) -> Written | None:
+    """OpenAI, ShareGPT, Hermes, UltraChat, SWE-agent, Gemini, MT-Bench."""
+    value = columns.values[name]
+    if isinstance(value, str) and not value.lstrip().startswith(("[{", "['", '["')):
+        if messages := transcripts.in_document(value):
+            columns.take(name, "messages")
+            return messages, None
+        if name in COLUMNS["other_messages"]:
+            return None
+    if name == "turns":
+        if columns.first("prompt") and not isinstance(columns.structured(name), list):
+            return None  # there it is a count
+        return _listed_conversation(columns, name), None
+    messages = _listed_conversation(columns, name)
+    if NEXT_TURN in messages and all(isinstance(each, str) for each in columns.structured(name)):
+        raise Skip(
+            "unknown_shape",
+            f"{name!r} does not say who speaks; if all are the user's, set `columns: "
+            f"{{messages: {name}}}`, and for the first alone `columns: {{prompt: {name}.0}}`",
+        )
+    return messages, None
+
+
+def _request(columns: Columns, name: str) -> Written | None:
+    """Batch files of OpenAI, Anthropic and Gemini, and the Responses API."""
+    request = columns.inside(name)
+    if request is None:
+        return None
+    asked = request.filled(("messages", "input", "prompt", "contents"))
+    if not asked:
+        return None
+    messages = _messages_of(request.take(asked[0], "messages"))
+    if systems := request.filled(("instructions", *COLUMNS["system"])):
+        system = _system_content(request.take(systems[0], "system"))
         messages.insert(0, {"role": "system", "content": system})
-    return messages, request.get("tools") or request.get("functions")
+    declared = request.first("tools")
+    return messages, declared and request.take(declared, "tools")
 
 
-def _transcript(columns: Columns, name: str) -> Written:
+def _chat(columns: Columns, name: str) -> Written | None:
     """Glaive."""
-    if not isinstance(columns[name], str):
+    if not isinstance(columns.values[name], str):
         return _conversation(columns, name)
-    system, tools = glaive.split_system(as_text(columns.get("system")))
-    return [{"role": "system", "content": system}, *glaive.split_chat(columns[name])], tools
+    written = columns.take("system", "system") if "system" in columns.values else ""
+    system, declared = glaive.split_system(as_text(written))
+    if not system:  # so that its bare label is not taken for one
+        columns.values = columns.values | {"system": None}
+    turns = glaive.split_chat(columns.take(name, "messages"))
+    return [{"role": "system", "content": system}, *turns], declared
 
 
-def _prompt(columns: Columns, _name: str) -> Written:
-    """Alpaca, Dolly, GSM8K, Magicoder, OpenCodeInstruct, BFCL, xLAM."""
-    name = _prompt_column(columns)
-    messages = _messages_of(columns[name])
-    if isinstance(columns[name], (list, dict)) or len(messages) != 1:
-        return messages, None
-    if extra := _first(columns, ("input", "context") if name == "instruction" else ("context",)):
-        messages = [_user(f"{as_text(columns[name])}\n\n{as_text(columns[extra])}")]
-    if answer := _first(columns, _ANSWERS):
-        messages.append({"role": "assistant", "content": as_text(columns[answer])})
-    return [*_earlier_turns(columns.get("history")), *messages], None
+def _question(_columns: Columns, _name: str) -> None:
+    return None
 
 
 def _prompt_column(columns: Columns) -> str:
-    names = [name for name in _PROMPTS if name in columns and _is_filled(columns[name])]
-    if "instruction" in names and "input" in names:
+    values, usual = columns.values, columns.named.get("prompt", ())
+    names = columns.filled(usual)
+    if "input" in names and "instruction" in names:
         names.remove("input")
     if not names:
-        if not columns.keys().isdisjoint(_PROMPTS):
+        if usual:
             raise Skip("no_prompt", "the prompt is empty")
-        if _first(columns, ("text",)):
+        if columns.first("text"):
             return "text"
-        raise Skip("unknown_shape", f"no prompt among the columns {listed(columns)}")
-    rivals = [name for name in names[1:] if columns[name] != columns[names[0]]]
-    if choices := names[0] != "prompt" and _first(columns, _CHOICES):
-        rivals.append(choices)
-    if rivals:
-        both = f"{names[0]!r} and {rivals[0]!r}"
-        raise Skip("unknown_shape", f"both {both} could be part of the prompt in {listed(columns)}")
+        raise Skip("unknown_shape", f"no prompt among the columns {listed(values)}")
+    for rival in names[1:]:
+        if values[rival] != values[names[0]]:
+            both = f"both {names[0]!r} and {rival!r}"
+            raise Skip("unknown_shape", f"{both} could be part of the prompt in {listed(values)}")
     return names[0]
 
 
-def _earlier_turns(history: Any) -> list[dict[str, Any]]:
+def _input_and_answer(columns: Columns, name: str) -> tuple[str, str]:
+    extras = columns.filled(("input", "context") if name == "instruction" else ("context",))
+    extra = as_text(columns.take(extras[0], "prompt")) if extras else ""
+    if not extra and is_filled(columns.values.get("instances")):
+        # Arrow turns a list of objects into an object of lists.
+        for path in "instances.0.input", "instances.input.0":
+            if columns.has(path) and is_filled(columns.values[path]):
+                extra = as_text(columns.take(path, "prompt"))
+    answer = columns.first("answer")
+    return extra, as_text(columns.take(answer, "recorded answer")) if answer else ""
+
+
+def _earlier_turns(columns: Columns) -> list[Any]:
     """Alpaca's `history` holds [question, answer] pairs."""
+    history = columns.values["history"]
+    if isinstance(history, str) and history.startswith("["):
+        history = columns.structured("history")
     messages = []
-    for turn in _listed_history(history):
+    for turn in history if isinstance(history, list) else ():
+        columns.take("history", "messages")
         if isinstance(turn, list) and len(turn) == 2:
             messages += [_user(turn[0]), {"role": "assistant", "content": turn[1]}]
         else:
@@ -242,17 +341,17 @@ def _earlier_turns(history: Any) -> list[dict[str, Any]]:
     return messages
 
 
-def _listed_history(history: Any) -> list[Any]:
-    if isinstance(history, str) and history.startswith("["):
-        history = _structured(history, "history")
-    return history if isinstance(history, list) else []
-
-
-# The first column that a row fills decides.
-_SHAPES: list[tuple[tuple[str, ...], Callable[[Columns, str], Written]]] = [
-    (_MESSAGES, _conversation),
-    (("chat",), _transcript),
-    (_REQUESTS, _request),
-    ((*_PROMPTS, "text"), _prompt),
+# The first column that a row fills decides. A shape that gives None leaves the row to be read as
+# one question.
+_SHAPES: list[tuple[str, Callable[[Columns, str], Written | None]]] = [
+    ("messages", _conversation),
+    ("chat", _chat),
+    ("request", _request),
+    ("prompt", _question),
+    ("text", _question),
+    ("other_messages", _conversation),
+    ("other_request", _request),
 ]
-_SHAPE_OF = {name: shape for names, shape in _SHAPES for name in names}
+_PROMPT_COLUMNS = {
+    name for meaning, _ in _SHAPES if meaning != "other_request" for name in COLUMNS[meaning]
+}

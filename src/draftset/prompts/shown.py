@@ -14,19 +14,22 @@ def shown_messages(messages: list[Message], recorded_history: bool) -> list[list
     ["tool", name of the tool, content]
     ["assistant", content, reasoning, [[name, arguments], ...]]
 
-    An assistant message counts only as recorded history, with a user or tool message after it.
+    An assistant message counts if it stands before the first user message and is not empty. Any
+    other counts only as recorded history, with a user or tool message after it.
     """
     shown: list[list[Any]] = []
     answers: list[Message] = []
     tool_names: dict[str, str] = {}
+    is_opening = True
     for message in messages:
         role = message["role"]
         if role == "assistant":
             for call in message.get("tool_calls", ()):
                 tool_names[call["id"]] = call["function"]["name"]
-            if recorded_history:
+            if recorded_history or (is_opening and is_context(message)):
                 answers.append(message)
             continue
+        is_opening = is_opening and role != "user"
         if answers and role != "system":
             shown += map(_shown_answer, answers)
             answers = []
@@ -35,6 +38,11 @@ def shown_messages(messages: list[Message], recorded_history: bool) -> list[list
         else:
             shown.append([role, message["content"]])
     return shown
+
+
+def is_context(opening: Message) -> bool:
+    """Whether a message before the first question has anything to show."""
+    return opening["role"] != "assistant" or bool(opening["content"]) or "tool_calls" in opening
 
 
 def conversation_digest(messages: list[Message], tools: list[Tool], recorded_history: bool) -> str:

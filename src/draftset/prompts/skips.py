@@ -1,5 +1,6 @@
 """Why a row is left out, and the limits that a row must keep to."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 MAX_ROW_SIZE = 16_000_000
@@ -19,7 +20,11 @@ Reason: TypeAlias = Literal[
     "bad_tool_result",
     "control_tokens",
     "contaminated",
+    "placeholder",
+    "not_an_opening",
 ]
+# These rows are as their maker meant them, so they are no sign that a source is misread.
+SOUND = ("contaminated", "placeholder", "not_an_opening")
 
 
 class Skip(Exception):
@@ -46,24 +51,33 @@ def bad_text() -> Skip:
     return Skip("bad_text", "the text is not valid Unicode; save the file as UTF-8")
 
 
+def is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
+    if type(value) is dict:
+        value = value.values()
+    elif type(value) is not list:
+        return False
+    if not levels:
+        return True
+    for child in value:  # noqa: SIM110 (`any` takes twice as long, and every row comes here)
+        if type(child) is not str and is_too_deep(child, levels - 1):
+            return True
+    return False
+
+
 def check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, (dict, list)) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
-        ]
-        if not level:
-            return
-    raise too_deep()
+    if is_too_deep(value):
+        raise too_deep()
 
 
 def quoted(value: object, width: int = 40) -> str:
     """A user's value in a message: short, on one line, and with no terminal escapes."""
     text = str(value)
     return repr(text if len(text) <= width else text[:width] + "...")
+
+
+def listed(names: Iterable[object]) -> str:
+    shown = [quoted(name) for name in names]
+    return ", ".join([*shown[:20], "..."] if len(shown) > 20 else shown) or "none"
 
 
 def printable(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -11,15 +12,16 @@ from typing import Any, Protocol
 import fsspec
 
 from draftset.errors import InputError
-from draftset.prompts import hub
-from draftset.prompts.files import FORMATS, SourceFile, format_of
+from draftset.prompts import hub, saved
+from draftset.prompts.files import DOCUMENTS, FORMATS, SHEETS, SourceFile, format_of
 from draftset.prompts.skips import printable
 from draftset.prompts.survey import describe_unlisted
 from draftset.recipe.dataset import SourceSettings
 from draftset.recipe.paths import is_hub_id, looks_like_hub_id
 from draftset.storage import storage_errors
 
-_HIDDEN = (".", "__MACOSX")
+_HIDDEN = (".", "__MACOSX", "~$")  # the last is the lock of an open workbook
+_ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|requirements)\.txt")
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
@@ -44,8 +46,7 @@ def locate(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None
     if settings.revision:
         raise InputError(f"`revision` is for Hub datasets, and {source} is not one. Remove it.")
     if source.startswith("s3://"):
-        _refuse_repository_keys(settings)
-        return _S3Files(source, s3_options or {})
+        return _S3Files(settings, s3_options or {})
     if "://" in source:
         raise InputError(
             f"Cannot read prompts from a {source.partition('://')[0]}:// address.\n"
@@ -54,8 +55,13 @@ def locate(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None
     return _LocalFiles(settings)
 
 
-def _refuse_repository_keys(settings: SourceSettings) -> None:
-    if settings.config or settings.split:
+def files_left_out(source: Source) -> list[str]:
+    """Text files and workbooks that lie beside its data files."""
+    return source.left_out if isinstance(source, (_LocalFiles, _S3Files)) else []
+
+
+def _refuse_repository_keys(settings: SourceSettings, has_splits: bool) -> None:
+    if settings.config or (settings.split and not has_splits):
         raise InputError(
             f"`config` and `split` are for Hub datasets and local copies of them, and "
             f"{settings.source} is neither. Remove them, and name the files in `source`."
@@ -64,14 +70,29 @@ def _refuse_repository_keys(settings: SourceSettings) -> None:
 
 def _is_data(relative: PurePath) -> bool:
     hidden = any(part.startswith(_HIDDEN) for part in relative.parts)
-    return not hidden and format_of(relative.name) in FORMATS and relative.name not in _METADATA
+    is_metadata = relative.name in _METADATA or _ABOUT.fullmatch(relative.name)
+    return not hidden and format_of(relative.name) in FORMATS and not is_metadata
+
+
+def _data_and_documents(names: list[str]) -> tuple[list[str], list[str]]:
+    """Text files and workbooks are the data only where there is no other."""
+    data = [name for name in names if format_of(name) not in DOCUMENTS]
+    return (data, [name for name in names if format_of(name) in DOCUMENTS]) if data else (names, [])
+
+
+def _are_sheets(names: list[str]) -> bool:
+    return all(format_of(name) in SHEETS for name in names)
 
 
 def _nothing_at(source: str) -> InputError:
-    advice = "Check the path. Prompts are read from JSON, JSON Lines, Parquet, CSV and TSV files."
+    advice = f"Check the path. Prompts are read from {', '.join(FORMATS)} files."
     if looks_like_hub_id(source):
         advice += f"\n  It is not taken for a Hub id, as {source.partition('/')[0]} exists here."
     return InputError(f"Found no prompt file at {source}\n  {advice}")
+
+
+def _read_local(name: str) -> bytes | None:
+    return Path(name).read_bytes() if Path(name).is_file() else None
 
 
 class _LocalFiles:
@@ -81,15 +102,20 @@ class _LocalFiles:
         self._unlisted: dict[str, str] = {}
         self._path = Path(os.path.expanduser(settings.source))  # noqa: PTH111 (never raises)
         with self._errors():
-            self._found = sorted(self._find())
+            names, self.left_out = _data_and_documents(list(map(str, sorted(self._find()))))
+            in_saved = saved.data_files(str(self._path), names, _read_local, settings)
+        self._is_saved = in_saved is not None
+        self._found = list(map(Path, in_saved or names))
         if not self._found and self._unlisted:
             found = f"Found no prompt file at {settings.source}"
             fix = "Check the permissions, and that the disk is mounted."
             raise InputError("\n  ".join([found, *describe_unlisted(self.unlisted())[:3], fix]))
         if not self._found:
             raise _nothing_at(settings.source)
-        if not self._path.is_dir():
-            _refuse_repository_keys(settings)
+        has_splits = self._is_saved or _are_sheets(names)
+        self._may_be_repository = self._path.is_dir() and not has_splits
+        if not self._may_be_repository:
+            _refuse_repository_keys(settings, has_splits)
 
     def stamp(self) -> object:
         with self._errors():
@@ -99,7 +125,8 @@ class _LocalFiles:
 
     def files(self) -> Iterator[SourceFile]:
         paths = self._found
-        if self._settings.config or self._settings.split or hub.has_card(self._path):
+        is_named = self._settings.config or self._settings.split
+        if self._may_be_repository and (is_named or hub.has_card(self._path)):
             names, self._provenance = hub.split_files(self._path, self._settings)
             paths = [self._path / name for name in names]
         return (SourceFile(str(path), path) for path in paths)
@@ -154,15 +181,20 @@ class _LocalFiles:
 
 
 class _S3Files:
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, settings: SourceSettings, options: Mapping[str, Any]) -> None:
+        url = settings.source
         if "@" in url.split("/")[2]:
             raise InputError("An s3:// source may hold no keys: set AWS_ACCESS_KEY_ID and so on.")
         self._url = url.rstrip("/")
         self._fs = fsspec.filesystem("s3", use_listings_cache=False, **options)
         with self._errors():
-            self._found = dict(sorted(self._find().items()))
+            found, root = self._find(), self._url.removeprefix("s3://")
+            names, self.left_out = _data_and_documents(sorted(found))
+            in_saved = saved.data_files(root, names, self._read, settings)
+        self._found = {key: found[key] for key in in_saved or names}
         if not self._found:
             raise _nothing_at(url)
+        _refuse_repository_keys(settings, in_saved is not None or _are_sheets(names))
 
     def stamp(self) -> object:
         return {key: [info["size"], info.get("ETag")] for key, info in self._found.items()}
@@ -180,6 +212,9 @@ class _S3Files:
 
     def provenance(self) -> dict[str, str]:
         return {}
+
+    def _read(self, key: str) -> bytes | None:
+        return bytes(self._fs.cat_file(key)) if self._fs.isfile(key) else None
 
     def _find(self) -> dict[str, dict[str, Any]]:
         if glob.has_magic(self._url):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from draftset.digest import digest
-from draftset.prompts.files import SourceFile, format_of
+from draftset.prompts.files import SHEETS, SourceFile, format_of
 from draftset.prompts.jsonfiles import rows_span_lines
 from draftset.wording import counted
 
@@ -31,8 +31,8 @@ class FileFacts(BaseModel, frozen=True):
         kind = format_of(file.name)
         if kind == ".arrow":
             return cls(rows=rows, first=first, is_closed=file.tail().endswith(_ARROW_END))
-        is_table = kind in (".csv", ".tsv")
-        if not is_table and (not ends_unparsed or kind == ".parquet" or rows_span_lines(file)):
+        is_table, is_binary = kind in (".csv", ".tsv", ".txt"), kind in (".parquet", *SHEETS)
+        if not is_table and (not ends_unparsed or is_binary or rows_span_lines(file)):
             return cls(rows=rows, first=first)
         unfinished = re.split(rb"[\r\n]", file.tail())[-1].strip()
         torn = digest(unfinished) if unfinished and ends_unparsed else ""

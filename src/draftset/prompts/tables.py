@@ -14,21 +14,20 @@ from draftset.prompts.files import (
     bounded_lines,
     format_of,
 )
-from draftset.prompts.shapes import listed
-from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, too_large
+from draftset.prompts.skips import MAX_ROW_SIZE, Skip, bad_text, listed, too_large
 
 _Record: TypeAlias = tuple[int, list[str] | Skip]
 
 _SEPARATORS = (",", ";", "\t", "|", ", ", "; ")  # people type a space after them
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold
 _MAX_COLUMNS = 1000
-_HEAD = 30  # the header is looked for in this many rows
+HEAD = 30  # the header is looked for in this many rows
 
 
 def table_rows(file: SourceFile, is_header: Callable[[list[str]], bool] | None) -> Rows:
     """Without `is_header` the file has no header, and its columns are numbered."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
-    usual = "\t" if format_of(file.name) == ".tsv" else ","
+    usual = "," if format_of(file.name) == ".csv" else "\t"
     heads = {
         separator: _head(file, separator) for separator in dict.fromkeys((usual, *_SEPARATORS))
     }
@@ -36,11 +35,14 @@ def table_rows(file: SourceFile, is_header: Callable[[list[str]], bool] | None) 
     if is_header is None:
         separator, header_line, header = _even_separator(heads) or usual, 0, []
     else:
-        separator, header_line, header = _find_header(heads, is_header)
+        separator, header_line, header = find_header(heads, is_header)
     with file.text() as text:
-        for line, cells in _records(text, separator):
-            if line <= header_line or (header and cells == header):  # joined files repeat it
-                continue
+        yield from named_rows(_records(text, separator), header_line, header)
+
+
+def named_rows(records: Iterator[_Record], header_line: int, header: list[str]) -> Rows:
+    for line, cells in records:
+        if line > header_line and not (header and cells == header):  # joined files repeat it
             yield line, cells if isinstance(cells, Skip) else _row(header, cells)
 
 
@@ -57,7 +59,7 @@ def _row(header: list[str], cells: list[str]) -> dict[str, str] | Skip:
 def _head(file: SourceFile, separator: str) -> list[tuple[int, list[str]]]:
     head = []
     with file.text() as text, suppress(Unreadable):
-        for line, cells in islice(_records(text, separator), _HEAD):
+        for line, cells in islice(_records(text, separator), HEAD):
             if isinstance(cells, list):
                 head.append((line, [cell[:200] for cell in cells]))
     return head
@@ -72,7 +74,7 @@ def _even_separator(heads: dict[str, list[tuple[int, list[str]]]]) -> str | None
     return None
 
 
-def _find_header(
+def find_header(
     heads: dict[str, list[tuple[int, list[str]]]], is_header: Callable[[list[str]], bool]
 ) -> tuple[str, int, list[str]]:
     """The first row that names a prompt column. What stands above it is a title."""

@@ -15,13 +15,15 @@ from draftset.records import Tool
 _LEAD_IN = re.compile(
     r"You are a function calling AI model|# Tools\n|You are provided with function signatures"
 )
+_KIMI_TAGS = "<|im_system|>tool_declare<|im_middle|>", "<|im_end|>"
 _CALL_FORMAT = re.compile(r"Use the following pydantic model|For each function call")
 
 
 def split_tools(system: str) -> tuple[str, list[Tool]]:
     """The system prompt without the tools and the call format, which our template writes anew."""
-    before, opened, rest = system.rpartition("<tools>")
-    declared, closed, after = rest.partition("</tools>")
+    opening, closing = _KIMI_TAGS if _KIMI_TAGS[0] in system else ("<tools>", "</tools>")
+    before, opened, rest = system.rpartition(opening)
+    declared, closed, after = rest.partition(closing)
     tools: list[Tool] = []
     if opened and closed:
         with suppress(Skip):  # then it is prose that happens to use the tag

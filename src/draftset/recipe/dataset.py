@@ -32,7 +32,7 @@ class SourceSettings(Settings):
     config: str = ""
     """The configuration of a Hub dataset, or of a local copy of one."""
     split: str = ""
-    """Its split. By default `train`, or the only one."""
+    """Its split, or a workbook's sheet. By default `train`, or the only one."""
     revision: str = ""
     """A Hub branch, tag or commit. A full commit id is never looked up again."""
     license: str = ""
@@ -42,7 +42,7 @@ class SourceSettings(Settings):
     template: str = ""
     """Makes the prompt from columns, such as `Translate into {language}: {text}`."""
     header: bool = True
-    """Whether a CSV or TSV file names its columns. If not, they are called 1, 2 and so on."""
+    """Whether a table or a sheet names its columns. If not, they are called 1, 2 and so on."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,89 @@
+"""A conversation that is written as one text, with a marker before each speaker's words.
+
+### Human: Why?### Assistant: Because.
+<s>[INST] Why? [/INST] Because. </s>
+"""
+
+import re
+from typing import Any, TypeAlias
+
+from draftset.prompts.aliases import ROLES
+from draftset.prompts.skips import Skip, quoted
+
+# Each speaker as it is written, and the words. Words before the first marker have no speaker.
+_Turns: TypeAlias = list[tuple[str, str]]
+
+_NAMES = "system|human|user|assistant|gpt|bot|model|ai"
+# No question begins with one of these. Each has the speaker as its one group.
+_MARKUP = "|".join(
+    [
+        rf"### ?({_NAMES}|instruction|response) ?:",
+        rf"<\|im_start\|>({_NAMES})\n",
+        rf"<\|start_header_id\|>({_NAMES})<\|end_header_id\|>",
+        rf"<start_of_turn>({_NAMES})\n",
+        rf"<\|({_NAMES}|prompter)\|>",
+        r"<(human|bot)>:",
+        r"\[(/?INST)\]",
+    ]
+)
+_ENDS = r"</?s>|<bos>|<eos>|<end_of_turn>|<\|(?:im_end|eot_id|end|endoftext|begin_of_text)\|>"
+_ROLES = ROLES | {"": "system", "instruction": "user", "inst": "user"}
+_ROLES |= {"response": "assistant", "/inst": "assistant"}
+
+_MARKED = re.compile(_MARKUP, re.IGNORECASE)
+# These also stand in a question that quotes a chat.
+_LABELLED = re.compile(r"(?im:^(system|human|user|assistant|bot|ai):)|\b(USER|ASSISTANT):")
+_OPENING = re.compile(rf"(?:\s|{_ENDS})*+(?:{_MARKUP})|\n\nHuman:", re.IGNORECASE)
+_END = re.compile(_ENDS)
+_LLAMA_SYSTEM = re.compile(r"<<SYS>>(.*?)<</SYS>>", re.DOTALL)
+_QUESTION = re.compile(r"\s*(?:### )?(?:Q|Question|Problem):")
+_ANSWER = re.compile(r"\s(?:A(?=:(?!.*\sB:))|Answer|Solution):", re.DOTALL)
+
+
+def in_prompt(text: str) -> list[dict[str, Any]] | None:
+    """Its messages, if it opens as only a transcript does."""
+    turns = _turns(text) if _OPENING.match(text) else None
+    return _messages(turns) if turns else None
+
+
+def in_document(text: str) -> list[dict[str, Any]] | None:
+    """A column named `text` is as often a whole training example as a question."""
+    turns, answer = _turns(text), ""
+    if turns and (turns[0][0] or turns[1][0] == "instruction"):
+        return _messages(turns)
+    if turns:
+        answers = [words for speaker, words in turns if _ROLES[speaker] == "assistant"]
+        answer = answers[-1] if len(turns) > 2 else ""
+    elif _QUESTION.match(text) and len(pieces := _ANSWER.split(text)) > 1:
+        answer = pieces[-1].strip()
+    if answer:
+        raise Skip(
+            "unknown_shape",
+            f"'text' seems to hold a recorded answer, {quoted(answer)}; "
+            "if the model should see it, set `columns: {prompt: text}`",
+        )
+    return None
+
+
+def _turns(text: str) -> _Turns | None:
+    for markers in _MARKED, _LABELLED:
+        found = list(markers.finditer(text))
+        speakers = [marker[marker.lastindex or 0].lower() for marker in found]
+        if any(_ROLES[speaker] == "assistant" for speaker in speakers):
+            starts = [0, *(marker.end() for marker in found)]
+            ends = [*(marker.start() for marker in found), len(text)]
+            words = [_END.sub("", text[a:b]).strip() for a, b in zip(starts, ends, strict=True)]
+            turns = list(zip(["", *speakers], words, strict=True))
+            return turns if words[0] else turns[1:]
+    return None
+
+
+def _messages(turns: _Turns) -> list[dict[str, Any]]:
+    messages = []
+    for speaker, words in turns:
+        if system := _LLAMA_SYSTEM.match(words):
+            messages.append({"role": "system", "content": system[1].strip()})
+            words = words[system.end() :].strip()
+        messages.append({"role": _ROLES[speaker], "content": words})
+    # A last marker with no words only invites the answer.
+    return messages if messages[-1]["content"] else messages[:-1]
