@@ -15,6 +15,14 @@ class Model:
         self.settings = recipe.model
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
+        server = recipe.server
+        if not (server.urls or server.launches):
+            self.tokenizer.require_template(
+                "the embedded engine", "Give the recipe a server: `server.urls` or `server.python`."
+            )
+        may_have_its_own = server.urls or server.unit or "--chat-template" in server.args
+        # Then its faults are known before a server is loaded. Otherwise the probes find them.
+        self.serves_our_template = self.tokenizer.has_template and not may_have_its_own
         self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -27,6 +35,8 @@ class Model:
 
     def sampling(self, settings: SamplingSettings) -> Sampling:
         sampling = Sampling.resolve(settings, self.family)
+        if not self.serves_our_template:
+            return sampling
         question = [{"role": "user", "content": "Hello"}]
         try:
             prompt = self.tokenizer.render(sampling.call(question, []))

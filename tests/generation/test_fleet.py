@@ -83,7 +83,7 @@ async def test_a_router_has_room_while_any_of_its_workers_has(monkeypatch):
 
     monkeypatch.setattr(info, "_own_load", own_load)
     async with Connection("http://router.example") as router:
-        assert await info.read_load(router, ServerInfo(workers=list(loads)), 5) == Load(74, 0, 0.2)
+        assert await info.read_load(router, ServerInfo(workers=list(loads)), 5) == Load(74, 0, 0.2, 2)
 
 
 async def test_the_real_router_gives_the_rows_that_its_worker_gives(project, sglang):

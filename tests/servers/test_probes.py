@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import subprocess
 from dataclasses import replace
 
@@ -87,15 +86,6 @@ async def test_another_model_is_refused_unless_the_recipe_says_to_go_on(scripted
     assert outcomes(await check(project.set(server={"ignore_probes": ["model"]}) and server)) == {
         "model": "ignored"
     }
-
-
-@pytest.mark.parametrize("dialect", ["1.0.1", "0.5.9"])
-async def test_another_chat_template_is_refused(scripted, check, project, tmp_path, dialect):
-    ours = shutil.copytree(project.settings["model"]["id"], tmp_path / "tokenizer")
-    template = ours / "chat_template.jinja"
-    template.write_text("[BOS]" + template.read_text())
-    project.set(model={"tokenizer": str(ours)})
-    assert outcomes(await check(scripted(dialect=dialect))) == {"prompt": "failed"}
 
 
 async def test_a_wrong_key_is_named_and_no_key_is_ever_kept(scripted, check):

@@ -19,7 +19,6 @@ from draftset.pipeline.state import Ending
 from draftset.pipeline.summary import Summary
 from draftset.servers.chat import Completion
 from draftset.servers.connection import Connection
-from draftset.servers.engine import Fault
 from draftset.servers.probe_client import ProbeClient
 from tests.rig.project import Project
 from tests.simulation import rules
@@ -184,7 +183,7 @@ class World:
         async def complete(client, body):
             status, data = await send(client.connection, "POST", "/v1/chat/completions", body)
             if status != 200:
-                raise Fault(f"HTTP {status}")
+                raise client.connection.fault(status, "")
             return msgspec.json.decode(data, type=Completion)
 
         with (

@@ -23,6 +23,13 @@ def probe(
         str, typer.Option(metavar="NAME", help="The environment variable that holds the API key.")
     ] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    trust_remote_code: Annotated[
+        bool,
+        typer.Option(
+            "--trust-remote-code",
+            help="Let --model's tokenizer run its own Python, as Kimi's must.",
+        ),
+    ] = False,
 ) -> None:
     """Prove with real requests that a server parses reasoning and tools, and gives token ids."""
     import asyncio
@@ -37,9 +44,9 @@ def probe(
         url = base_url(url)
     except ValueError as error:
         raise InputError(f"The URL is wrong: {error}.") from None
-    checkup = asyncio.run(probe_url(url, family, model, api_key_env))
+    checkup = asyncio.run(probe_url(url, family, model, api_key_env, trust_remote_code))
     if as_json:
-        facts = checkup.model_dump(exclude={"route", "tool_style"})
+        facts = checkup.model_dump(exclude={"route", "rendering"})
         print(json.dumps({"ok": not checkup.failure} | facts, indent=1))
         raise typer.Exit(DraftsetError.exit_status if checkup.failure else 0)
     console, colours = Console(highlight=False), {"passed": "green", "failed": "red"}

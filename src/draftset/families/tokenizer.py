@@ -17,7 +17,12 @@ from draftset.families import model_files
 from draftset.families.family import Family
 from draftset.families.parsing import parse_reply
 from draftset.families.shortcuts import TRIAL_TEXT, Decode, quickest_decode, quickest_encode
-from draftset.families.table import FAMILIES, family_named, family_of_template
+from draftset.families.table import (
+    FAMILIES,
+    family_named,
+    family_of_template,
+    family_without_template,
+)
 from draftset.records import Call, Message, TokenIds, Tool, View, as_ids
 
 _TOOL: Tool = {
@@ -40,10 +45,9 @@ class ChatTokenizer:
         self._tokenizer = _load(source, trust_remote_code)
         self._lock = threading.Lock()
         template = str(self._tokenizer.chat_template or "")
-        if not template:
-            raise InputError(f"{source} has no chat template. Use the model's chat variant.")
+        self.has_template = bool(template)  # without one, only a server can render
         self.template_digest = digest(template)
-        self.family = _choose_family(source, family, template)
+        self.family = self._choose_family(family, template)
         self._trial = TRIAL_TEXT + "".join(f"{each}a {each} " for each in self.control_tokens[:4])
         self._encode = quickest_encode(self._tokenizer, self._trial)
         self._check_markers()
@@ -129,6 +133,8 @@ class ChatTokenizer:
         return int(ids[0]) if len(ids) == 1 else None
 
     def render(self, call: Call) -> str:
+        if not self.has_template:
+            raise TemplateError(f"{self.source} has no chat template")
         try:
             return str(
                 self._tokenizer.apply_chat_template(
@@ -157,6 +163,10 @@ class ChatTokenizer:
         marker = self.family.think_open
         return bool(marker) and self.decode(prompt_ids[-32:]).rstrip().endswith(marker)
 
+    def require_template(self, user: str, way_on: str) -> None:
+        if not self.has_template:
+            raise InputError(f"{self.source} has no chat template, which {user} needs.\n  {way_on}")
+
     def require_tools(self, dataset: str, template_options: dict[str, Any]) -> None:
         """DeepSeek's templates, among others, take `tools` and print nothing of them."""
         question = [{"role": "user", "content": "Hello"}]
@@ -165,10 +175,30 @@ class ChatTokenizer:
                 return
         raise InputError(
             f"Dataset {dataset} declares tools, and the chat template of {self.source} leaves "
-            "them out, so the model would never see them.\n  Remove the dataset, or use a "
-            "template that declares tools, both in `model.tokenizer` and on the server "
-            "(--chat-template)."
+            "them out, so the model would never see them.\n  Remove the dataset, or give the "
+            "server a template that declares tools (--chat-template in `server.args`)."
         )
+
+    def _choose_family(self, asked: str | Family, template: str) -> Family:
+        if asked:
+            return asked if isinstance(asked, Family) else family_named(asked)
+        name = PurePath(self.source).name
+        if template:
+            family = family_of_template(template, name)
+            problem = "seems to reason, but its chat template is of no known family."
+        else:
+            model_type = model_files.read_json(self.source, "config.json").get("model_type")
+            family = family_without_template(name, model_type)
+            problem = (
+                "has no chat template, and is of no known family. If it is a base model, use its "
+                "chat variant."
+            )
+        if family is None:
+            raise InputError(
+                f"{self.source} {problem}\n  Define its family in `model.family`, or name there "
+                f"one whose replies are written the same way: {', '.join(FAMILIES)}."
+            )
+        return family
 
     def _check_markers(self) -> None:
         for marker in self.family.think_markers:
@@ -192,16 +222,3 @@ def _with_parsed_arguments(message: Message) -> Message:
         arguments = msgspec.json.decode(call["function"]["arguments"])
         calls.append(call | {"function": call["function"] | {"arguments": arguments}})
     return message | {"tool_calls": calls}
-
-
-def _choose_family(source: str, asked: str | Family, template: str) -> Family:
-    if isinstance(asked, Family):
-        return asked
-    family = family_named(asked) if asked else family_of_template(template, PurePath(source).name)
-    if family is None:
-        raise InputError(
-            f"{source} seems to reason, but its chat template is of no known family.\n"
-            "  Define its family in `model.family`, or name there one whose replies are written "
-            f"the same way: {', '.join(FAMILIES)}."
-        )
-    return family

@@ -1,5 +1,6 @@
 """Which ids belong in a model's replies, and how its prompts end, learnt from its tokenizer."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -12,6 +13,7 @@ from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message
 
 _ENDING_TOKENS = 3
+_ROLE_LIKE = re.compile(r"<[|\uff5c].+[|\uff5c]>")  # DeepSeek's bar is a full-width one
 _CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 _ASKED: Message = {"role": "user", "content": "Why"}
 _ANSWERED: Message = {"role": "assistant", "content": "So"}
@@ -53,6 +55,8 @@ def _control_ids(tokenizer: ChatTokenizer) -> set[int]:
         with suppress(TemplateError):
             prompt = tokenizer.render(Call(messages, [], {}, {}, False, 1))
             tokens.update(token for token in tokenizer.control_tokens if token in prompt)
+    if not tokenizer.has_template:
+        tokens.update(filter(_ROLE_LIKE.fullmatch, tokenizer.control_tokens))
     patterns = (family.tool_call_pattern + family.argument_pattern).replace("\\", "")
     own = " ".join([*family.think_markers, *family.tool_markers, family.thought_format, patterns])
     ids = (tokenizer.single_id(token) for token in tokens if token not in own)

@@ -14,10 +14,11 @@ from draftset.families.tokenizer import ChatTokenizer
 from draftset.families.vocabulary import Vocabulary
 from draftset.gates.loops import is_said_twice, loops
 from draftset.gates.noise import is_garbled, is_random
-from draftset.records import CONTEXT_MARGIN, Call, Reply, View
+from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds, View
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
 _RULES_VERSION = 3
+_OPENING_TOKENS = 8
 
 
 class Rules(Struct, frozen=True, dict=True):
@@ -25,13 +26,15 @@ class Rules(Struct, frozen=True, dict=True):
 
     family: Family
     think_close_id: int | None  # None if the marker is not a single token
-    call_marker_id: int | None = None  # likewise
+    call_marker_id: int | tuple[int, ...] | None = None  # its one token, or its several
     vocabulary: Vocabulary = Vocabulary()
 
     @classmethod
     def of(cls, tokenizer: ChatTokenizer) -> "Rules":
         family = tokenizer.family
-        close_id, call_id = map(tokenizer.single_id, (family.think_close, family.call_marker))
+        close_id = tokenizer.single_id(family.think_close)
+        call_ids = tuple(tokenizer.encode(family.call_marker).tolist())
+        call_id = call_ids[0] if len(call_ids) == 1 else call_ids or None
         return cls(family, close_id, call_id, Vocabulary.of(tokenizer))
 
     @cached_property
@@ -76,6 +79,8 @@ def _truncated_prompt(rules: Rules, call: Call, reply: Reply) -> bool:
     if not (endings and reply.exact and len(reply.output_ids) <= CONTEXT_MARGIN):
         return False
     prompt = reply.prompt_ids
+    if rules.is_control.take(prompt[-_OPENING_TOKENS:], mode="clip").any():
+        return False  # a server's own template may open the turn in another way
     return all(tuple(prompt[len(prompt) - len(ending) :]) != ending for ending in endings)
 
 
@@ -128,7 +133,7 @@ def _empty_answer(rules: Rules, call: Call, reply: Reply) -> bool:
 
 def _bad_tool_call(rules: Rules, call: Call, reply: Reply) -> bool:
     # SGLang's parsers drop a call with a malformed id or an unknown name, and leave no trace.
-    begun = np.count_nonzero(reply.output_ids == (rules.call_marker_id or -1))
+    begun = _occurrences(rules.call_marker_id or -1, reply.output_ids)
     if reply.finish_reason == "stop" and begun > len(reply.view.tool_calls):
         return True
     if reply.finish_reason == "stop" and reply.view.tool_calls and _lacks_stop_token(rules, reply):
@@ -138,6 +143,12 @@ def _bad_tool_call(rules: Rules, call: Call, reply: Reply) -> bool:
         made.name in declared and (reply.finish_reason == "length" or _is_object(made.arguments))
         for made in reply.view.tool_calls
     )
+
+
+def _occurrences(marker: int | tuple[int, ...], ids: TokenIds) -> int:
+    first, *rest = marker if isinstance(marker, tuple) else (marker,)
+    starts = np.flatnonzero(ids == first)
+    return sum(ids[at + 1 : at + 1 + len(rest)].tolist() == rest for at in starts)
 
 
 def _lacks_stop_token(rules: Rules, reply: Reply) -> bool:

@@ -67,6 +67,7 @@ def import_recipe(recipe: Recipe, store: Store, new: dict[str, str]) -> Recipe:
 
 def import_replies(ledger: Ledger, recipe: Recipe, tokenizer: ChatTokenizer) -> None:
     """Importing a file again stores nothing twice."""
+    tokenizer.require_template("importing", "Point `model.tokenizer` at a copy that has one.")
     family, store = tokenizer.family, ledger.store
     if family.chat_only:
         raise InputError(f"Replies of the {family.name} family cannot be rebuilt from text.")

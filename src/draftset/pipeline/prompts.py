@@ -74,7 +74,7 @@ def to_plan(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
 
 def plan(ledger: Ledger, run: Run) -> Plan:
     name, selection = ledger.name, ledger.selection
-    if selection.has_tools:
+    if selection.has_tools and run.model.serves_our_template:
         run.model.tokenizer.require_tools(name, ledger.sampling.template_options)
     if not selection.selected and run.recipe.on_fail == "publish_nothing":
         # It would fail its gate anyway, after the other datasets were paid for.

@@ -166,6 +166,7 @@ class Servers:
         remember_identities(store, run.stored_model, self._expected.identities)
         facts = [
             {"engine": each.engine, "probes": {probe.name: probe.outcome for probe in each.probes}}
+            | {"own_template": each.has_own_template}
             | each.info.model_dump(exclude={"workers"})
             for each in checkups
         ] or [{"engine": "embedded"}]
@@ -249,6 +250,8 @@ async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> lis
     for checkup in checkups:
         outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)
         logger.info("%s: %s; %s engine.", checkup.url, outcomes, checkup.engine or "no")
+        if checkup.has_own_template and not checkup.failure:
+            logger.info("%s renders the prompts: no template here makes its own.", checkup.url)
     may_be_away = "health" in expected.settings.ignore_probes
     if failed := [e.failure for e in checkups if e.failure and (e.is_healthy or not may_be_away)]:
         raise DraftsetError("\n".join(failed))

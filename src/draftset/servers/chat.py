@@ -1,13 +1,12 @@
 """The chat engine: the server renders and parses, and gives the ids beside the fields."""
 
-import asyncio
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import CONTEXT_MARGIN, Call, Message, Reply, ToolCall, View
+from draftset.records import CONTEXT_MARGIN, Call, Reply, ToolCall, View
 from draftset.servers.connection import Connection
 from draftset.servers.engine import (
     MISCOUNTED,
@@ -20,6 +19,8 @@ from draftset.servers.engine import (
     too_long,
     truncated_prompt,
 )
+from draftset.servers.rendering import Render
+from draftset.servers.requests import request_body
 
 
 class _Function(Struct):
@@ -81,36 +82,19 @@ class Completion(Struct):
         )
 
 
-def request_body(model: str, call: Call) -> dict[str, Any]:
-    return {
-        "model": model,
-        "messages": [_with_both_names(message) for message in call.messages],
-        **({"tools": call.tools} if call.tools else {}),
-        **call.sampling,
-        "max_tokens": call.max_tokens,
-        "chat_template_kwargs": call.template_options,
-        # vLLM renders gpt-oss without a template, and reads the effort only from here.
-        **{key: call.template_options[key] for key in call.template_options.keys() & _TOP_LEVEL},
-        "return_token_ids": True,
-        "return_spec_tokens_details": True,
-    }
-
-
-_TOP_LEVEL = {"reasoning_effort"}
-
-
-def _with_both_names(message: Message) -> Message:
-    """Some versions of vLLM drop `reasoning_content` from the history without a word."""
-    reasoning = message.get("reasoning_content")
-    return message | {"reasoning": reasoning} if reasoning else message
-
-
 class ChatEngine:
     takes_ids = streams = False
 
     def __init__(
-        self, connection: Connection, model: str, tokenizer: ChatTokenizer, context: int
+        self,
+        connection: Connection,
+        model: str,
+        tokenizer: ChatTokenizer,
+        context: int,
+        render: Render | None,
     ) -> None:
+        """`render` only counts tokens, and is None where nothing but chat makes a prompt."""
+        self._render = render
         self._connection = connection
         self._model = model
         self._tokenizer = tokenizer
@@ -132,13 +116,13 @@ class ChatEngine:
         """Tell a lack of room from a bad request. Counting only now keeps rendering off the
         usual path."""
         try:
-            tokens = len(await asyncio.to_thread(self._tokenizer.prompt_ids, call))
+            tokens = await self._count(call)
         except TemplateError as error:
             return Reply.failed("template_error", str(error))
         # The server writes tool declarations a little longer than we do.
         at_most = tokens + CONTEXT_MARGIN + 16 * len(call.tools)
-        may_fit = tokens < self._context
-        if may_fit and "max_tokens" in body and at_most + call.max_tokens >= self._context:
+        may_lack_room = not tokens or at_most + call.max_tokens >= self._context > tokens
+        if may_lack_room and "max_tokens" in body:
             try:
                 unlimited = {k: v for k, v in body.items() if k != "max_tokens"}
                 return await self._complete(call, unlimited)
@@ -186,6 +170,10 @@ class ChatEngine:
         if room != call.max_tokens:  # a server may also cut a prompt to just fit the reply
             return False
         try:
-            return len(await asyncio.to_thread(self._tokenizer.prompt_ids, call)) > prompt_tokens
+            return await self._count(call) > prompt_tokens
         except TemplateError:
             return False
+
+    async def _count(self, call: Call) -> int:
+        """0 if the prompt's length cannot be had."""
+        return len(await self._render(call)) if self._render else 0

@@ -14,6 +14,7 @@ from draftset.recipe.server import ServerSettings
 from draftset.servers.id_routes import IdRoute
 from draftset.servers.identity import Identity
 from draftset.servers.info import ServerInfo
+from draftset.servers.rendering import Rendering
 
 _TITLES = {
     "health": "Health",
@@ -38,6 +39,7 @@ class Expected:
     block: str = ""  # the server block that gives the key, or would
     samples: bool = True  # whether any dataset is at a temperature above 0
     identities: list[Identity] = field(default_factory=list)  # it grows as servers pass
+    other_samplings: list[Sampling] = field(default_factory=list)  # of any dataset
 
     def knows(self, identity: Identity) -> bool:
         """The first server to pass sets what the others, and later runs, are held to."""
@@ -53,6 +55,7 @@ class Expected:
         return cls(
             family=model.family,
             sampling=max(samplings, key=lambda each: each.thinking),
+            other_samplings=samplings,
             needs_tools=needs_tools,
             model_names=list(filter(None, [recipe.model.id, recipe.server.model_path])),
             tokenizer=model.tokenizer,
@@ -84,8 +87,12 @@ class Checkup(BaseModel, frozen=True):
     model: str = ""  # the name to ask for
     engine: Literal["chat", "native"] | None = None
     route: IdRoute | None = None  # of the native engine
-    tool_style: int = 0  # in servers.native.TOOL_STYLES
+    rendering: Rendering | None = None  # None where only the chat endpoint makes its prompts
     identity: Identity = Identity()
+
+    @property
+    def has_own_template(self) -> bool:
+        return self.rendering is None or bool(self.rendering.urls)
 
     @property
     def is_healthy(self) -> bool:

@@ -78,11 +78,14 @@ class Connection:
 
     async def generate(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
         """Cancelling this aborts the request on the server too."""
-        data = b"".join([event async for event in self.events(path, body)])
-        try:
-            return msgspec.json.decode(data, type=shape)
-        except msgspec.DecodeError as error:
-            raise Fault(f"the reply is not what {path} should give: {error}") from None
+        return _read(b"".join([event async for event in self.events(path, body)]), path, shape)
+
+    async def post(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
+        """For a request that generates nothing."""
+        status, data = await self._send("POST", path, body)
+        if status != 200:
+            raise self.fault(status, data.decode(errors="replace"))
+        return _read(data, path, shape)
 
     async def events(self, path: str, body: dict[str, Any]) -> AsyncGenerator[bytes, None]:
         """The data of each event of a stream, or the whole answer if the server does not stream.
@@ -139,6 +142,13 @@ class Connection:
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             raise Disconnected(self.redact(str(error) or type(error).__name__)) from None
+
+
+def _read(data: bytes, path: str, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.DecodeError as error:
+        raise Fault(f"the reply is not what {path} should give: {error}") from None
 
 
 def _socket_that_stays_alive(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -14,7 +14,7 @@ from draftset.servers.engine import Engine
 from draftset.servers.health import trouble, wait_until_healthy
 from draftset.servers.identity import Identity, read_identity
 from draftset.servers.info import Load, ServerInfo, read_load
-from draftset.servers.native import TOOL_STYLES, NativeEngine
+from draftset.servers.native import NativeEngine
 from draftset.servers.probes import check_server
 
 
@@ -40,17 +40,21 @@ class Endpoint:
         return await check_server(self.url, self._api_key, expected)
 
     async def identity(self, checkup: Checkup, tokenizer: ChatTokenizer) -> Identity:
-        return await read_identity(self._connection, checkup.model, tokenizer)
+        return await read_identity(self._connection, checkup.model, tokenizer, checkup.rendering)
 
     async def load(self, info: ServerInfo) -> Load | None:
         return await read_load(self._connection, info, self._clock.load_answer)
 
     def engine(self, checkup: Checkup, tokenizer: ChatTokenizer, context: int) -> Engine:
+        rendering = checkup.rendering
+        render = rendering.on(self._connection, checkup.model, tokenizer) if rendering else None
         if checkup.route is None:
-            return ChatEngine(self._connection, checkup.model, tokenizer, context)
-        skips_chunks = checkup.info.version.startswith("0.") and checkup.info.speculative_algorithm
+            return ChatEngine(self._connection, checkup.model, tokenizer, context, render)
+        info = checkup.info
+        is_old_sglang = info.backend == "sglang" and info.version.startswith("0.")
+        skips_chunks = is_old_sglang and info.speculative_algorithm
         route = checkup.route.on(self._connection, checkup.model, skips_chunks=bool(skips_chunks))
-        return NativeEngine(route, tokenizer, context, TOOL_STYLES[checkup.tool_style])
+        return NativeEngine(route, tokenizer, context, render)
 
     async def close(self) -> None:
         if connection := vars(self).pop("_connection", None):

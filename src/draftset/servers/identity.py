@@ -11,12 +11,14 @@ from pydantic import BaseModel
 
 from draftset.digest import digest
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, Message
-from draftset.servers.chat import Completion, request_body
+from draftset.records import Call
+from draftset.servers.chat import Completion
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Fault, Invalid
 from draftset.servers.logprobs import continuations
-from draftset.servers.probe_client import QUESTION, SECONDS
+from draftset.servers.probe_client import SECONDS, TALK
+from draftset.servers.rendering import Rendering
+from draftset.servers.requests import request_body
 
 # Each can go on in many ways, so that two models seldom agree on the odds.
 _OPENINGS = [
@@ -31,11 +33,6 @@ _OPENINGS = [
 ]
 _CANDIDATES = 5  # the most that OpenAI's API, and proxies that imitate it, will give
 _OTHER_WEIGHTS = 0.15  # docs/gates.md has the distances that were measured
-_TALK: list[Message] = [
-    {"role": "user", "content": "Hello."},
-    {"role": "assistant", "content": "Hello! How can I help?"},
-    *QUESTION,
-]
 _DATE = re.compile(rf"\d+|\b({'|'.join(calendar.month_abbr[1:])})[a-z]*\b")
 
 
@@ -86,11 +83,15 @@ def recognise(identity: Identity, known: list[Identity]) -> str:
     return name
 
 
-async def read_identity(connection: Connection, model: str, tokenizer: ChatTokenizer) -> Identity:
+async def read_identity(
+    connection: Connection, model: str, tokenizer: ChatTokenizer, rendering: Rendering | None = None
+) -> Identity:
     """Raises a Fault if the server does not answer."""
     ask = connection.ask
     said, odds, prompt = await asyncio.gather(
-        ask("/model_info"), _odds(connection, model), _prompt(connection, model, tokenizer)
+        ask("/model_info"),
+        _odds(connection, model),
+        _prompt(connection, model, tokenizer, rendering or Rendering()),
     )
     said = said or await ask("/get_model_info")
     if not isinstance(said, dict):  # vLLM
@@ -111,14 +112,16 @@ async def _odds(connection: Connection, model: str) -> list[dict[str, float]]:
     return [{t: round(math.exp(p), 6) for t, p in text[0].likeliest.items()} for text in texts]
 
 
-async def _prompt(connection: Connection, model: str, tokenizer: ChatTokenizer) -> str:
-    """The server's, or ours if it gives no ids: then it is we who render."""
-    call = Call(_TALK, [], {}, {}, thinking=False, max_tokens=1)
+async def _prompt(
+    connection: Connection, model: str, tokenizer: ChatTokenizer, rendering: Rendering
+) -> str:
+    """The one that chat serves or, if it gives no ids, the one that we would send."""
+    call = Call(TALK, [], {}, {}, thinking=False, max_tokens=1)
     try:
         async with asyncio.timeout(SECONDS):
             body = request_body(model, call)
             ids = (await connection.generate("/v1/chat/completions", body, Completion)).prompt_ids
-        return tokenizer.decode(ids or tokenizer.prompt_ids(call).tolist())
+            return tokenizer.decode(ids or await rendering.on(connection, model, tokenizer)(call))
     except (Invalid, TemplateError):
         return ""
     except TimeoutError:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from draftset.servers.connection import Connection
 class ServerInfo(BaseModel, frozen=True):
     """An allow-list: SGLang 0.5.9 returns its API key among the rest."""
 
+    backend: Literal["sglang", "vllm"] | None = None
     version: str = ""
     models: list[str] = []  # the names that it serves under, first the one to ask for
     model_path: str = ""
@@ -32,7 +33,8 @@ class ServerInfo(BaseModel, frozen=True):
 class Load(NamedTuple):
     running: int
     waiting: int
-    cache_use: float
+    cache_use: float  # of the emptiest rank
+    queues: int = 1  # ranks and workers, each of which has its own
 
 
 async def read_info(connection: Connection) -> ServerInfo:
@@ -56,9 +58,9 @@ async def read_load(connection: Connection, info: ServerInfo, timeout: float) ->
     known = [load for load in loads if load]
     if not known:
         return None
-    running, waiting, cache_use = zip(*known, strict=True)
+    running, waiting, cache_use, queues = zip(*known, strict=True)
     # The router chooses the worker, so there is room for as long as any of them has some.
-    return Load(sum(running), min(waiting) * len(known), min(cache_use))
+    return Load(sum(running), min(waiting) * len(known), min(cache_use), sum(queues))
 
 
 async def _own_info(connection: Connection) -> ServerInfo:
@@ -74,8 +76,11 @@ async def _own_info(connection: Connection) -> ServerInfo:
     parsers: dict[str, Any] = {
         k: said[k] or "" for k in ("reasoning_parser", "tool_call_parser") if k in said
     }
+    is_vllm = any(model.get("owned_by") == "vllm" for model in listed)
+    version = (_dict(await connection.ask("/version")) if is_vllm else said).get("version")
     return ServerInfo(
-        version=str(said.get("version") or ""),
+        backend="vllm" if is_vllm else "sglang" if version else None,
+        version=str(version or ""),
         models=[str(model["id"]) for model in listed if model.get("id")],
         model_path=str(said.get("model_path") or (listed[0].get("root") if listed else "") or ""),
         context=context and context - _reserved_for_draft(said),
@@ -103,7 +108,8 @@ def _reserved_for_draft(said: dict[str, Any]) -> int:
 
 async def _workers_info(connection: Connection) -> dict[str, ServerInfo]:
     listed = _dicts(_dict(await connection.ask("/workers")).get("workers"))
-    urls = [str(worker.get("url")).rstrip("/") for worker in listed]
+    # With --dp-aware, each rank of a worker is listed, as URL@RANK.
+    urls = list(dict.fromkeys(re.sub(r"/*(@\d+)?$", "", str(each.get("url"))) for each in listed))
     # A remote router's 127.0.0.1 is not ours.
     urls = [url for url in urls if _is_loopback(connection.url) or not _is_loopback(url)]
     infos = await asyncio.gather(*(_own_info(connection.to(url)) for url in urls))
@@ -117,14 +123,17 @@ async def _own_load(connection: Connection, timeout: float) -> Load | None:
             return Load(
                 sum(rank["num_running_reqs"] for rank in ranks),
                 sum(rank["num_waiting_reqs"] for rank in ranks),
-                max(rank["token_usage"] for rank in ranks),
+                min(rank["token_usage"] for rank in ranks),
+                len(ranks),
             )
         metrics = str(await ask("/metrics"))
         running = _gauges(metrics, "sglang:num_running_reqs|vllm:num_requests_running")
         waiting = _gauges(metrics, "sglang:num_queue_reqs|vllm:num_requests_waiting")
         cache_use = _gauges(metrics, "sglang:token_usage|vllm:kv_cache_usage_perc")
         if running and waiting:
-            return Load(int(sum(running)), int(sum(waiting)), max(cache_use, default=0))
+            return Load(
+                int(sum(running)), int(sum(waiting)), min(cache_use, default=0), len(running)
+            )
     return None
 
 

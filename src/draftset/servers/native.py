@@ -1,18 +1,14 @@
 """The native engine: we render and parse, and the model turns ids into ids."""
 
-import asyncio
-from collections.abc import Callable
 from contextlib import aclosing
-from typing import TypeAlias
 
-import msgspec
 import numpy as np
 from msgspec import structs
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.gates.loops import is_stuck
 from draftset.recipe.sampling import has_penalty
-from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, TokenIds, Tool, as_ids
+from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, as_ids
 from draftset.servers.engine import (
     MISCOUNTED,
     UNWATCHED,
@@ -25,30 +21,7 @@ from draftset.servers.engine import (
     truncated_prompt,
 )
 from draftset.servers.id_routes import IdRequest, Route
-
-_QUICKLY_RENDERED_BYTES = 2000
-
-ToolStyle: TypeAlias = Callable[[Tool], Tool]
-
-
-def _as_given(tool: Tool) -> Tool:
-    function = tool["function"]
-    return tool | {"function": function | {"description": function.get("description")}}
-
-
-def _as_pydantic_dumps(tool: Tool) -> Tool:
-    fields = {key: tool["function"].get(key) for key in ("description", "name", "parameters")}
-    return {"type": "function", "function": fields | {"strict": False}}
-
-
-# How SGLang 1.0 and 0.5 rewrite a tool before the template sees it. The prompt probe finds which
-# one a server uses, so that we train on the prompts that it builds when it serves.
-TOOL_STYLES: list[ToolStyle] = [_as_given, _as_pydantic_dumps]
-
-
-def styled_prompt_ids(tokenizer: ChatTokenizer, call: Call, style: ToolStyle | None) -> TokenIds:
-    tools = list(map(style, call.tools)) if style else call.tools
-    return tokenizer.prompt_ids(structs.replace(call, tools=tools))
+from draftset.servers.rendering import OurTemplate, Render
 
 
 class _PromptCut(Exception):
@@ -59,13 +32,13 @@ class NativeEngine:
     takes_ids = True
 
     def __init__(
-        self, route: Route, tokenizer: ChatTokenizer, context: int, style: ToolStyle | None = None
+        self, route: Route, tokenizer: ChatTokenizer, context: int, render: Render | None = None
     ) -> None:
         self.streams = route.streams
         self._route = route
         self._tokenizer = tokenizer
         self._context = context
-        self._style = style
+        self._render = render or OurTemplate(tokenizer)
 
     async def generate(
         self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED
@@ -137,9 +110,3 @@ class NativeEngine:
 
     def _is_stuck(self, reply: Reply) -> bool:
         return is_stuck(reply.output_ids, self._tokenizer.decode)
-
-    async def _render(self, call: Call) -> TokenIds:
-        """A long agent trace takes a tenth of a second to tokenize, so it gets a thread."""
-        if len(msgspec.json.encode((call.messages, call.tools))) < _QUICKLY_RENDERED_BYTES:
-            return styled_prompt_ids(self._tokenizer, call, self._style)
-        return await asyncio.to_thread(styled_prompt_ids, self._tokenizer, call, self._style)

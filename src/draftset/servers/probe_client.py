@@ -1,20 +1,30 @@
 """The probes' requests. They go through the openai SDK, to see what any user's client will see."""
 
+import asyncio
 import json
 import shlex
 import ssl
+from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import openai
 
 from draftset.records import Call, Message, Tool
-from draftset.servers.chat import Completion, request_body
+from draftset.servers.chat import Completion
 from draftset.servers.connection import Connection
-from draftset.servers.engine import Fault
+from draftset.servers.engine import Busy, Fault, Invalid, Unsupported
+from draftset.servers.requests import request_body
+
+T = TypeVar("T")
 
 QUESTION: list[Message] = [{"role": "user", "content": "What is 2+2?"}]
+TALK: list[Message] = [
+    {"role": "user", "content": "Hello."},
+    {"role": "assistant", "content": "Hello! How can I help?"},
+    *QUESTION,
+]
 WEATHER_QUESTION: list[Message] = [{"role": "user", "content": "What is the weather in Paris?"}]
 WEATHER_TOOL: Tool = {
     "type": "function",
@@ -32,6 +42,22 @@ _tls = cache(ssl.create_default_context)  # each takes 50 ms, and a fleet's prob
 
 class Refused(Fault):
     """The server does not accept our key."""
+
+
+async def patiently(ask: Callable[[], Awaitable[T]]) -> T:
+    """Tries again after any fault that may pass."""
+    for failures in range(TRIES):
+        try:
+            async with asyncio.timeout(SECONDS):
+                return await ask()
+        except (Invalid, Unsupported):
+            raise
+        except TimeoutError:
+            raise Fault(f"no reply after {SECONDS} s") from None
+        except Fault as fault:
+            last = fault
+            await asyncio.sleep(0.1 * 2**failures * isinstance(fault, Busy))
+    raise last
 
 
 class ProbeClient:
@@ -79,5 +105,7 @@ class ProbeClient:
                 return msgspec.json.decode(response.content, type=Completion)
             except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
                 raise Refused(f"HTTP {error.status_code}") from None
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                raise Invalid(self.connection.redact(str(error))) from None
             except (openai.APIError, msgspec.DecodeError) as error:
                 raise Fault(self.connection.redact(str(error))) from None

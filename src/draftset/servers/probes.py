@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from contextlib import suppress
+from functools import partial
 from pathlib import PurePosixPath
 
 from draftset.servers.checkup import Checkup, Expected, Probe
@@ -13,7 +13,8 @@ from draftset.servers.identity import Identity, read_identity
 from draftset.servers.info import ServerInfo, read_info
 from draftset.servers.model_probes import probe_sampling, probe_weights
 from draftset.servers.parser_probes import probe_reasoning, probe_tools
-from draftset.servers.probe_client import TRIES, ProbeClient, Refused
+from draftset.servers.probe_client import ProbeClient, Refused, patiently
+from draftset.servers.rendering import Rendering
 from draftset.servers.token_probes import choose_engine, one_token_call
 
 _PRECISION = r"(int|[a-z]*fp|bf)\d+|w\d+a\d+|\d+bit|awq|gptq|quantized|dynamic|hf"
@@ -47,8 +48,8 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
             reasoning = side_by_side.create_task(probe_reasoning(client, expected, info))
             tools = side_by_side.create_task(probe_tools(client, expected, info))
             sampling = side_by_side.create_task(probe_sampling(client, expected, info))
-            identity = side_by_side.create_task(_identity(client, expected))
-            choice = await choose_engine(client, expected, completion)
+            choice = await choose_engine(client, expected, info, completion)
+            identity = await _identity(client, expected, choice.rendering)
     except ExceptionGroup as faults:
         raise faults.exceptions[0] from None
     version = f"version {info.version}" if info.version else "it answers"
@@ -67,7 +68,7 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
     elif expected.tokenizer is None:
         probes.append(Probe(name="weights", outcome="skipped", detail="no tokenizer was given"))
     else:
-        probes.append(_unless_ignored(probe_weights(identity.result(), expected), expected))
+        probes.append(_unless_ignored(probe_weights(identity, expected), expected))
     return Checkup(
         url=connection.url,
         probes=probes,
@@ -75,18 +76,19 @@ async def _check(connection: Connection, expected: Expected) -> Checkup:
         model=model,
         engine=choice.engine,
         route=choice.route,
-        tool_style=choice.tool_style,
-        identity=identity.result(),
+        rendering=choice.rendering,
+        identity=identity,
     )
 
 
-async def _identity(client: ProbeClient, expected: Expected) -> Identity:
+async def _identity(
+    client: ProbeClient, expected: Expected, rendering: Rendering | None
+) -> Identity:
     if expected.tokenizer is None:
         return Identity()
-    for _ in range(TRIES - 1):
-        with suppress(Fault):
-            return await read_identity(client.connection, client.model, expected.tokenizer)
-    return await read_identity(client.connection, client.model, expected.tokenizer)
+    return await patiently(
+        partial(read_identity, client.connection, client.model, expected.tokenizer, rendering)
+    )
 
 
 def _where_the_key_goes(expected: Expected) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
 
 import jinja2
 from tokenizers import Tokenizer
@@ -17,7 +18,14 @@ _OPENING = tokenizer.encode("<|im_assistant|>assistant<|im_middle|><think>").ids
 _END_OF_THOUGHT = tokenizer.token_to_id("</think>")
 _jinja = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
 _jinja.filters["tojson"] = lambda value, **style: json.dumps(value, ensure_ascii=False, **style)
-template = _jinja.from_string((TINY_KIMI / "chat_template.jinja").read_text())
+
+
+@cache
+def _template_after(preamble):
+    return _jinja.from_string(preamble + (TINY_KIMI / "chat_template.jinja").read_text())
+
+
+template = _template_after("")
 
 
 class Refusal(Exception):
@@ -44,13 +52,14 @@ class Prompt:
     def from_chat(cls, body, settings):
         if not body.get("messages"):
             raise Refusal(400, "Messages cannot be empty.")
-        messages = [_message(message) for message in body["messages"]]
+        messages = [_message(message, settings.vllm) for message in body["messages"]]
         if messages[-1]["role"] == "assistant" and settings.dialect != "vllm":
             messages[-1] = {"role": "user", "content": messages[-1]["content"]}
-        tools = [_tool(tool, settings.old) for tool in offered_tools(body)]
+        declared = body.get("tools") if settings.vllm else offered_tools(body)
+        tools = [_tool(tool, settings) for tool in declared or []]
         options = body.get("chat_template_kwargs") or {}
-        text = template.render(options, messages=messages, tools=tools, add_generation_prompt=True)
-        return cls.from_text(settings.preamble + text)
+        shown = {"messages": messages, "tools": tools, "add_generation_prompt": True}
+        return cls.from_text(_template_after(settings.preamble).render(options | shown))
 
     def without_reply(self):
         """What was asked, if the ids go on into a reply that another request began."""
@@ -95,13 +104,14 @@ def offered_tools(body):
     return [] if body.get("tool_choice") == "none" else body.get("tools") or []
 
 
-def _message(sent):
-    if sent.get("role") not in ROLES:
+def _message(sent, vllm):
+    if sent.get("role") not in ROLES and not vllm:
         raise Refusal(400, f"1 validation error: 'role' must be one of {', '.join(ROLES)}")
-    keys = ("role", "content") if sent["role"] == "user" else MESSAGE_KEYS
+    keys = ("role", "content") if sent["role"] == "user" and not vllm else MESSAGE_KEYS
     message = {"content": ""} | {key: sent[key] for key in keys if sent.get(key) is not None}
     if isinstance(message["content"], list):
-        message["content"] = " ".join(part.get("text", "") for part in message["content"])
+        between = "\n" if vllm else " "
+        message["content"] = between.join(part.get("text", "") for part in message["content"])
     if "tool_calls" in message:
         message["tool_calls"] = [_call(call) for call in message["tool_calls"]]
     return message
@@ -116,11 +126,14 @@ def _call(sent):
     return {"id": sent.get("id"), "function": {"arguments": parsed}}
 
 
-def _tool(sent, old):
+def _tool(sent, settings):
     function = sent.get("function") or {}
     if "name" not in function:
         raise Refusal(400, "1 validation error: a tool needs function.name")
-    if old:
+    if settings.vllm:
+        keys = ("name", "description", "parameters", *(function.keys() & {"strict"}))
+        function = {key: function.get(key) for key in keys}
+    elif settings.old:
         defaults = {"description": None, "name": None, "parameters": None, "strict": False}
         function = {key: function.get(key, default) for key, default in defaults.items()}
     else:

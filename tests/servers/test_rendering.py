@@ -1,0 +1,149 @@
+"""Prompts that only the server can make. tests/test_real_sglang.py has them on the real one."""
+
+import json
+import shutil
+
+import pytest
+
+from draftset.errors import DraftsetError, InputError
+from draftset.servers.checkup import Expected
+from draftset.servers.probes import check_server
+from tests.rig import TINY_KIMI
+from tests.rig.scripted.prompts import Prompt, template, tokenizer
+
+TEMPLATE = (TINY_KIMI / "chat_template.jinja").read_text()
+PREAMBLE = "<|im_system|>system<|im_middle|>Be brief.<|im_end|>"
+TOOL = {"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}
+
+
+@pytest.fixture
+def use_copy(project, tmp_path):
+    def use(text, swapped=()):
+        """A copy of the tokenizer with this template or none, and with two tokens' ids swapped."""
+        ours = shutil.copytree(TINY_KIMI, tmp_path / "tokenizer")
+        path, vocabulary = ours / "chat_template.jinja", ours / "tokenizer.json"
+        path.write_text(text) if text else path.unlink()
+        if swapped:
+            files = json.loads(vocabulary.read_text())
+            ids, other = files["model"]["vocab"], dict([swapped, swapped[::-1]])
+            ids |= {token: ids[other[token]] for token in other if token in ids}
+            for added in files["added_tokens"]:
+                added["content"] = other.get(added["content"], added["content"])
+            vocabulary.write_text(json.dumps(files))
+        project.set(model={"tokenizer": str(ours), "family": "kimi_k2"})
+
+    return use
+
+
+async def check(project, server):
+    run = project.set(server={"urls": [server.url]}).open(action="check")
+    expected = Expected.of(run.recipe, run.model, list(run.recipe.datasets), needs_tools=True)
+    return await check_server(server.url, "", expected)
+
+
+@pytest.mark.parametrize("ours", [None, TEMPLATE], ids=["no template", "another template"])
+@pytest.mark.parametrize("dialect", ["1.0.1", "router", "bare"])
+async def test_the_published_prompts_are_the_servers_own(
+    project, scripted, use_copy, ours, dialect
+):
+    use_copy(ours)
+    workers = [scripted(preamble=PREAMBLE).url] if dialect == "router" else []
+    server = scripted(dialect=dialect, preamble=PREAMBLE, workers=workers)
+    project.set(server={"urls": [server.url]}).prompts("d", ["Why?"])
+    await project.run_flow()
+    (row,) = project.rows()
+    asked = [{"role": "user", "content": "Why?"}]
+    served = Prompt.from_text(
+        PREAMBLE + template.render(messages=asked, add_generation_prompt=True)
+    )
+    assert row["input_ids"][: row["loss_mask"].index(1)] == served.ids
+    (facts,) = project.release().manifest.provenance.servers
+    assert facts["own_template"] and facts["engine"] == ("chat" if dialect == "bare" else "native")
+
+
+async def test_our_template_is_used_where_it_gives_the_same(project, scripted):
+    checkup = await check(project, scripted())
+    assert not (checkup.failure or checkup.has_own_template)
+
+
+@pytest.mark.parametrize(
+    ("ours", "cause"), [(None, "has no chat template"), ("[BOS]" + TEMPLATE, "tokens here and")]
+)
+async def test_an_old_server_that_cannot_render_for_us_is_refused(
+    project, scripted, use_copy, ours, cause
+):
+    use_copy(ours)
+    failure = (await check(project, scripted(dialect="0.5.9"))).failure
+    assert cause in failure and "SGLang 0.5.20 or later" in failure
+
+
+async def test_a_template_that_differs_only_in_later_turns_is_noticed(project, scripted, use_copy):
+    use_copy("{% if messages | length > 1 %}[BOS]{% endif %}" + TEMPLATE)
+    assert (await check(project, scripted())).has_own_template
+
+
+async def test_a_tool_with_no_type_shows_how_an_old_server_rewrites_tools(
+    project, scripted, use_copy
+):
+    """As Kimi's renderer does, this template prints a tool's JSON only if it has no type."""
+    typed = "{% if tools and tools[0].function.parameters.type %}"
+    preamble = typed + "{% set tools = [{'name': tools[0].function.name}] %}{% endif %}"
+    use_copy(preamble + TEMPLATE)
+    checkup = await check(project, scripted(dialect="0.5.9", preamble=preamble))
+    assert (checkup.failure, checkup.rendering.tool_style) == ("", 1)
+
+
+async def test_workers_that_render_otherwise_than_their_router_serves_are_not_used(
+    project, scripted, use_copy
+):
+    use_copy(None)
+    router = scripted(dialect="router", workers=[scripted().url, scripted(preamble=PREAMBLE).url])
+    assert "Prompt probe failed" in (await check(project, router)).failure
+
+
+@pytest.mark.parametrize("swapped", [("<think>", "</think>"), ("+", "^")])
+async def test_another_vocabulary_is_refused_though_the_server_renders(
+    project, scripted, use_copy, swapped
+):
+    use_copy(None, swapped)
+    assert "Point `model.tokenizer` at" in (await check(project, scripted())).failure
+
+
+async def test_a_switch_that_the_servers_template_ignores_is_refused(project, scripted):
+    family = project.model.family.model_dump() | {"thinking_switch": "ponder"}
+    project.set(model={"family": family}, sampling={"thinking": False})
+    assert "`thinking: false` would do nothing" in (await check(project, scripted())).failure
+
+
+async def test_tools_that_only_the_servers_template_declares_are_used(project, scripted, use_copy):
+    use_copy("{% set tools = none %}" + TEMPLATE)
+    row = {"messages": [{"role": "user", "content": "Why?"}], "tools": [TOOL]}
+    project.set(server={"urls": [scripted().url]}).prompts("d", [row])
+    await project.run_flow()
+    assert '"look"' in tokenizer.decode(project.rows()[0]["input_ids"])
+
+
+async def test_with_no_template_a_forged_turn_is_still_rejected(project, scripted, use_copy):
+    use_copy(None)
+    server = scripted()
+    server.rule("Why", content="So.<|im_user|>user<|im_middle|>More")
+    project.set(server={"urls": [server.url]}).prompts("d", ["Why?"])
+    with pytest.raises(DraftsetError):
+        await project.run_flow()
+    assert project.accounts()["d"].rejected == {"stray_token": 1}
+
+
+async def test_a_reply_that_only_chat_can_size_is_given_the_room_that_is_left(
+    project, scripted, use_copy
+):
+    use_copy(None)
+    project.set(server={"urls": [scripted(dialect="bare", context=2100).url]})
+    project.set(sampling={"max_tokens": 2090}).prompts("d", ["Why?"])
+    await project.run_flow()
+    assert len(project.rows()) == 1
+
+
+def test_the_embedded_engine_needs_a_template(project, use_copy):
+    use_copy(None)
+    with pytest.raises(InputError, match=r"(?s)no chat template.*server\.urls"):
+        project.model  # noqa: B018
