@@ -3,10 +3,14 @@
 import json
 import re
 import shutil
+from itertools import starmap
 
 from tests.rig import TINY_KIMI, needs
 
-CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<｜[^｜]+｜>|</?(?:think|tool_call)>")
+CONTROL_TOKEN = re.compile(
+    r"<\|\w+\|>|<｜[^｜]+｜>|｜DSML｜|</?(?:think|tool_call)>"
+    r'|<\|\w+>|<\w+\|>|<\|"\|>|\[/?[A-Z_]{4,}\]'  # Gemma's and Mistral's
+)
 
 
 def real_template(name):
@@ -26,6 +30,8 @@ def model_with(template, folder):
     tokenizer.save(str(folder / "tokenizer.json"))
     config = json.loads((TINY_KIMI / "tokenizer_config.json").read_text())
     config |= {"bos_token": config["eos_token"]}
+    if "[ARGS]" in template:  # Mistral's templates print whatever the tokenizer ends with
+        config["eos_token"] = "</s>"
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     (folder / "chat_template.jinja").write_text(template)
     shutil.copy(TINY_KIMI / "config.json", folder)
@@ -83,6 +89,72 @@ def _deepseek(form, between):
     return write
 
 
+def _dsml(block, space=""):
+    def write(calls):
+        tag = f"｜DSML｜{space}"
+        lines = [f"<{tag}{block}>"]
+        for name, arguments in calls:
+            lines.append(f'<{tag}invoke name="{name}">')
+            lines += [
+                f'<{tag}parameter name="{key}" string="{json.dumps(isinstance(value, str))}">'
+                f"{_value(value)}</{tag}parameter>"
+                for key, value in arguments.items()
+            ]
+            lines.append(f"</{tag}invoke>")
+        return "\n".join([*lines, f"</{tag}{block}>"])
+
+    return write
+
+
+def k3_tag(name, body, **attributes):
+    said = "".join(f' {key}="{value}"' for key, value in attributes.items())
+    return f"<|open|>{name}{said}<|sep|>{body}<|close|>{name}<|sep|>"
+
+
+def k3_reply(content, calls=""):
+    return f"hm<|close|>think<|sep|>{k3_tag('response', content)}{calls}<|close|>message<|sep|>"
+
+
+def _kimi_k3(calls):
+    kinds = {str: "string", bool: "boolean", dict: "object", list: "array"}
+
+    def argument(key, value):
+        return k3_tag("argument", _value(value), key=key, type=kinds.get(type(value), "number"))
+
+    each = (
+        k3_tag("call", "".join(starmap(argument, arguments.items())), tool=name, index=index)
+        for index, (name, arguments) in enumerate(calls, 1)
+    )
+    return k3_tag("tools", "".join(each))
+
+
+def _minimax_m3(calls):
+    def tag(name, value, attributes=""):
+        body = "" if value is None else _value(value)
+        if isinstance(value, dict | list):
+            pairs = value.items() if isinstance(value, dict) else (("item", v) for v in value)
+            body = "".join(starmap(tag, pairs))
+        return f"]<]minimax[>[<{name}{attributes}>{body}]<]minimax[>[</{name}>"
+
+    each = (tag("invoke", arguments, f' name="{name}"') + "\n" for name, arguments in calls)
+    return tag("tool_call", "\n" + "".join(each))
+
+
+def _gemma4(calls):
+    def written(value):
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{written(v)}" for key, v in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(written, value))}]"
+        return f'<|"|>{value}<|"|>' if isinstance(value, str) else json.dumps(value)
+
+    return "".join(f"<|tool_call>call:{name}{written(a)}<tool_call|>" for name, a in calls)
+
+
+def _mistral(calls):
+    return "".join(f"[TOOL_CALLS]{name}[ARGS]{_value(arguments)}" for name, arguments in calls)
+
+
 _qwen_xml = _keyed(
     "<tool_call>\n<function={}>\n{}</function>\n</tool_call>", "<parameter={}>\n{}\n</parameter>\n"
 )
@@ -109,6 +181,15 @@ WRITERS = {
         '<parameter name="{}">{}</parameter>\n',
         around="<minimax:tool_call>\n{}\n</minimax:tool_call>",
     ),
+    "kimi_k3": _kimi_k3,
+    "deepseek_v3_2": _dsml("function_calls"),
+    "deepseek_v4": _dsml("tool_calls"),
+    "deepseek_v4_1": _dsml("calls", " "),
+    "minimax_m3": _minimax_m3,
+    "gemma4": _gemma4,
+    "nemotron_3": _qwen_xml,
+    "mistral": _mistral,
+    "mistral_thinking": _mistral,
 }
 
 TOOLS = [
@@ -116,6 +197,11 @@ TOOLS = [
     tool("run_code", code="string", zip="string", env="object", tags="array", ratio="number"),
     tool("ping"),
 ]
+# MiniMax-M3 writes no types, so only the schema tells what is nested.
+_NUMBERS = {"type": "array", "items": {"type": ["integer", "null"]}}
+TOOLS[1]["function"]["parameters"]["properties"]["env"]["properties"] = {
+    "deep": {"type": "object", "properties": {"er": _NUMBERS}}
+}
 WEATHER = ("get_weather", {"city": "São Paulo", "days": 3, "metric": True})
 CODE = (
     "run_code",

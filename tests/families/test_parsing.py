@@ -1,7 +1,10 @@
 import json
 import random
+import re
+import subprocess
 import urllib.request
-from itertools import pairwise
+from itertools import pairwise, product
+from pathlib import Path
 from urllib.error import HTTPError
 
 import msgspec
@@ -10,11 +13,21 @@ import pytest
 from draftset.families.parsing import parse_reply
 from draftset.families.table import FAMILIES
 from draftset.records import View
-from tests.families.models import CALLS, TOOLS, WEATHER, WRITERS, calls_in
+from tests.families.models import CALLS, TOOLS, WEATHER, WRITERS, calls_in, k3_reply, k3_tag
+from tests.rig import needs
 from tests.rig.processes import LOOPBACK
 from tests.rig.sglang import VERSIONS
 
 every_family = pytest.mark.parametrize("name", WRITERS)
+
+TOO_NEW_FOR_0_5_9 = ("kimi_k3", "minimax_m3", "gemma4", "nemotron_3", "mistral", "mistral_thinking")
+ONLY_ON_THEIR_OWN_SERVER = ("deepseek_v4", "deepseek_v4_1")  # the parse endpoints refuse these
+
+
+def on_each_sglang(names):
+    pairs = product(VERSIONS, (name for name in names if name not in ONLY_ON_THEIR_OWN_SERVER))
+    known = [(v, name) for v, name in pairs if v != "0.5.9" or name not in TOO_NEW_FOR_0_5_9]
+    return pytest.mark.parametrize(("version", "name"), known)
 
 
 def parse(name, text, mid_thought=False):
@@ -56,12 +69,54 @@ def test_a_call_cut_anywhere_is_never_half_parsed(name):
         assert view.tool_calls or view.content == text[:end].strip()
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "glm4_7", "minimax_m2"])
-def test_an_argument_left_open_spoils_the_call_instead_of_vanishing(name):
-    closer = "</arg_value>" if name == "glm4_7" else "</parameter>"
+@pytest.mark.parametrize(
+    ("name", "closer"),
+    [
+        ("qwen3_5", "</parameter>"),
+        ("glm4_7", "</arg_value>"),
+        ("minimax_m2", "</parameter>"),
+        ("minimax_m3", "]<]minimax[>[</city>"),
+        ("minimax_m3", "]<]minimax[>[<city>"),
+        ("deepseek_v4", "</｜DSML｜parameter>"),
+        ("kimi_k3", "<|close|>argument<|sep|>"),
+        ("gemma4", '<|"|>'),
+    ],
+)
+def test_an_argument_left_open_spoils_the_call_instead_of_vanishing(name, closer):
     (call,) = parse(name, WRITERS[name]([WEATHER]).replace(closer, "", 1)).tool_calls
     with pytest.raises(json.JSONDecodeError):
         json.loads(call.arguments)
+
+
+@pytest.mark.parametrize("name", ["deepseek_v4", "kimi_k3", "gemma4"])
+def test_where_the_model_says_what_is_text_it_is_believed_over_the_schema(name):
+    calls = [("get_weather", {"city": 42, "days": "3", "note": "{a:1,b:[2]}"})]
+    assert calls_in(parse(name, WRITERS[name](calls))) == calls
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_empty_values_keep_their_types(name):
+    calls = [("run_code", {"code": "", "env": {}, "tags": []})]
+    assert calls_in(parse(name, WRITERS[name](calls))) == calls
+
+
+@pytest.mark.parametrize(("name", "opener"), [("minimax_m3", "]<]minimax[>[<a>"), ("gemma4", "[")])
+def test_arguments_nested_without_end_spoil_the_call(name, opener):
+    text = WRITERS[name]([("get_weather", {"days": 7})]).replace("7", opener * 5000)
+    assert not parse(name, text).tool_calls[0].arguments.startswith("{")
+
+
+def test_deepseek_v4_may_write_a_call_without_arguments_as_one_tag():
+    text = '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="ping"/>\n</｜DSML｜tool_calls>'
+    assert calls_in(parse("deepseek_v4", text)) == [("ping", {})]
+
+
+def test_kimi_k3s_answer_loses_its_frame_once():
+    assert parse("kimi_k3", k3_reply("yes"), mid_thought=True) == View("hm", "yes")
+    without_thought = "yes<|close|>response<|sep|><|close|>message<|sep|>"
+    assert parse("kimi_k3", without_thought) == View("", "yes")
+    twice = parse("kimi_k3", k3_reply(k3_tag("response", "yes")), mid_thought=True)
+    assert twice.content == k3_tag("response", "yes")
 
 
 @pytest.mark.parametrize("value", ['"\\ud800"', "NaN", "1e999", "[" * 5000, "9" * 5000, "three"])
@@ -90,11 +145,12 @@ def test_no_damage_to_a_reply_breaks_the_parser_or_hides_a_call(name):
 def test_a_reply_that_loops_inside_a_call_does_not_stall_the_parser(name):
     """Four times the length of a 16K-token reply: quadratic patterns take minutes over these."""
     whole = WRITERS[name]([("get_weather", {"city": "Oslo"})])
-    tags = [at for at, character in enumerate(whole) if character == "<"]
+    tags = [at for at, character in enumerate(whole) if character in "<["]
+    call_end = re.search(FAMILIES[name].tool_call_pattern, whole, re.DOTALL).end()
     for start, end in pairwise(tags):
         for loop in (whole[:end], whole[start:end], whole[start:end].partition(">")[0], "a", " "):
             text = whole[:end] + loop * (250_000 // len(loop))
-            assert not parse(name, text).tool_calls or end == tags[-1]
+            assert not parse(name, text).tool_calls or end >= call_end
 
 
 def post(server, path, **body):
@@ -105,8 +161,7 @@ def post(server, path, **body):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", VERSIONS)
-@every_family
+@on_each_sglang(WRITERS)
 def test_calls_parse_as_sglang_parses_them(sglang, version, name, request):
     parser = FAMILIES[name].tool_call_parser
     if (version, parser) == ("1.0.1", "glm47"):
@@ -122,15 +177,41 @@ def test_calls_parse_as_sglang_parses_them(sglang, version, name, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", [name for name in FAMILIES if FAMILIES[name].think_close])
+@on_each_sglang([name for name in FAMILIES if FAMILIES[name].think_close])
 def test_reasoning_splits_as_sglang_splits_it(sglang, version, name):
-    parser = FAMILIES[name].reasoning_parser
+    family = FAMILIES[name]
     for text in ("hm</think>yes", "\nhm\n\nso\n</think>\n\nyes\n", "cut sho", "</think>yes"):
-        asked = {"text": "<think>" + text, "reasoning_parser": parser}
+        text = text.replace("</think>", family.think_close)
+        asked = {"text": family.before_thought + text, "reasoning_parser": family.reasoning_parser}
         theirs = post(sglang(version), "/separate_reasoning", **asked)
         view = View((theirs["reasoning_text"] or "").strip(), (theirs["text"] or "").strip())
         assert parse(name, text, mid_thought=True) == view
+
+
+@pytest.mark.slow
+def test_replies_of_deepseek_v4_read_as_sglangs_detectors_read_them():
+    asked, ours = [], []
+    for name, calls in product(ONLY_ON_THEIR_OWN_SERVER, [[], *CALLS.values()]):
+        family = FAMILIES[name]
+        text = "<think>hm</think>yes" + (f"\n\n{WRITERS[name](calls)}" if calls else "")
+        asked.append([family.reasoning_parser, family.tool_call_parser, text, TOOLS])
+        view = parse(name, text)
+        ours.append([view.reasoning, view.content, [list(call) for call in calls_in(view)]])
+    command = [needs.environment("sglang-1.0.1"), Path(__file__).with_name("sglang_detectors.py")]
+    said = subprocess.check_output(command, input=json.dumps(asked), text=True)
+    assert json.loads(said.splitlines()[-1]) == ours
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("calls", [[], CALLS["parallel"]])
+def test_a_whole_reply_of_kimi_k3_reads_as_sglang_reads_it(sglang, calls):
+    server, text = sglang("1.0.1"), k3_reply("yes", WRITERS["kimi_k3"](calls) if calls else "")
+    split = post(server, "/separate_reasoning", text=text, reasoning_parser="kimi_k3")
+    asked = {"text": split["text"], "tool_call_parser": "kimi_k3", "tools": TOOLS}
+    theirs = post(server, "/parse_function_call", **asked)
+    ours = parse("kimi_k3", text, mid_thought=True)
+    assert (ours.reasoning, ours.content) == (split["reasoning_text"], theirs["normal_text"])
+    assert calls_in(ours) == [(c["name"], json.loads(c["parameters"])) for c in theirs["calls"]]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Each family on its maker's own template."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -25,9 +26,11 @@ pytestmark = pytest.mark.slow
 
 QUESTION = {"role": "user", "content": "Why?"}
 SWITCHED = ["qwen3", "qwen3_5_think", "qwen3_5_nothink", "deepseekv3_v5", "glm4moe", "glm4_7"]
+SWITCHED += ["nemotron_3_nano", "nemotron_3_ultra", "deepseekv4_1_flash_1017"]
 ALWAYS = ["qwen3_thinking_2507", "deepseekv3", "deepseekv3_v2", "deepseek_r1_distill"]
 WITH_TOOLS = ["qwen3", "qwen3_thinking_2507", "qwen3_5_think", "qwen3_coder", "qwen2_5"]
-WITH_TOOLS += ["glm4moe", "glm4_7", "glm5_2"]
+WITH_TOOLS += ["glm4moe", "glm4_7", "glm5_2", "nemotron_3_super", "deepseekv4_1_flash"]
+WITH_TOOLS += ["gemma4", "gemma4_v10", "mistral_medium_3_5", "mistral_large_4_v2"]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,7 @@ def view_of(loaded, text, tools=()):
     tokenizer, call = loaded.tokenizer, loaded.samplings["chat"].call([QUESTION], list(tools))
     prompt_ids = tokenizer.prompt_ids(call)
     if call.thinking and not tokenizer.opens_thought(prompt_ids):
-        text = "<think>" + text
+        text = loaded.family.think_open + text
     return tokenizer.view(call, prompt_ids, tokenizer.encode(text + loaded.family.stop_tokens[0]))
 
 
@@ -72,7 +75,23 @@ def test_thinking_off_closes_the_thought_in_the_prompt(load, name):
     assert view_of(loaded, "Because.") == View("", "Because.")
 
 
-@pytest.mark.parametrize("name", [*ALWAYS, "gptoss", "glm5_3"])
+@pytest.mark.parametrize(
+    ("name", "on", "off"),
+    [
+        ("gemma4_v10", "<|think|>", "<|channel>thought\n<channel|>"),
+        ("mistral_medium_3_5", '"reasoning_effort": "high"', '"reasoning_effort": "none"'),
+    ],
+)
+def test_a_model_that_opens_its_own_thought_is_told_whether_to(load, name, on, off):
+    for thinking, said, unsaid in (None, on, off), (False, off, on):
+        loaded = load(name, thinking=thinking)
+        prompt = loaded.tokenizer.render(loaded.samplings["chat"].call([QUESTION], []))
+        assert (said in prompt, unsaid in prompt) == (True, False)
+        thought = "" if thinking is False else f"\nHm.{loaded.family.think_close}"
+        assert view_of(loaded, thought + "So.") == View(thought and "Hm.", "So.")
+
+
+@pytest.mark.parametrize("name", [*ALWAYS, "gptoss", "glm5_3", "mistral_large_4"])
 def test_thinking_off_is_refused_where_the_model_would_think_anyway(load, name):
     with pytest.raises(InputError, match="`thinking: false`"):
         load(name, thinking=False)
@@ -80,16 +99,16 @@ def test_thinking_off_is_refused_where_the_model_would_think_anyway(load, name):
 
 def test_an_unknown_reasoning_model_is_refused_until_the_recipe_names_a_family(load, project):
     with pytest.raises(InputError, match=r"seems to reason(?s:.*)`model\.family`"):
-        load("nemotron_3_nano")
-    loaded = project.set(model={"family": "qwen3_5"}).model
+        load("olmo3_think")
+    loaded = project.set(model={"family": "qwen3_thinking"}).model
     assert view_of(loaded, "Hm.</think>Because.") == View("Hm.", "Because.")
 
 
 def test_the_family_that_the_manual_defines_reads_its_model(load, project):
     example = (ROOT / "docs" / "models.md").read_text().split("```yaml\n")[1].partition("```")[0]
     project.set(model={"family": yaml.safe_load(example)["model"]["family"]})
-    text = "Hm.</think>" + WRITERS["qwen3_5"](CALLS["parallel"])
-    view = view_of(load("nemotron_3_nano"), text, TOOLS)
+    text = "Hm.</think>" + WRITERS["glm4_5"](CALLS["parallel"])
+    view = view_of(load("laguna"), text, TOOLS)
     assert (view.reasoning, calls_in(view)) == ("Hm.", CALLS["parallel"])
 
 
@@ -116,7 +135,9 @@ def test_calls_parse_back_from_what_the_template_itself_writes(load, name):
     loaded = load(name)
     calls = CALLS["parallel"][::2] + CALLS["no arguments"]
     call = loaded.samplings["chat"].call([QUESTION, *answer_with(calls)], TOOLS)
-    answer = loaded.tokenizer.render(call).partition(QUESTION["content"])[2]
+    rest = loaded.tokenizer.render(call).partition(QUESTION["content"])[2]
+    start = rest.index(loaded.family.tool_markers[0])
+    answer = re.split("|".join(map(re.escape, loaded.family.stop_tokens)), rest[start:])[0]
     assert calls_in(parse_reply(loaded.family, answer, TOOLS, mid_thought=False)) == calls
 
 

@@ -7,7 +7,7 @@ import pytest
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.verdict import Rules
 from draftset.records import Call, Reply, ToolCall, View
-from tests.families.models import CALLS, TOOLS, WRITERS, model_with, real_template
+from tests.families.models import CALLS, TOOLS, WRITERS, k3_reply, k3_tag, model_with, real_template
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +23,10 @@ ROLE_TOKENS = {
     "deepseekv3_v5": "<｜User｜>",
     "glm4moe": "<|assistant|>",
     "glm4_7": "<|system|>",
+    "deepseekv4_1_flash_1017": "<｜User｜>",
+    "nemotron_3_nano": "<|im_start|>",
+    "gemma4_v10": "<|turn>",
+    "mistral_medium_3_5": "[INST]",
     "llama3_1": "<|start_header_id|>",
     "smollm2": "<|im_start|>",
     "phi4": "<|im_sep|>",
@@ -42,8 +46,7 @@ def tokenizer_of(name, tmp_path, **added):
 
 
 def verdict(tokenizer, text, view=None, finish="stop", thinking=False):
-    switch = tokenizer.family.thinking_switch
-    call = Call(QUESTION, TOOLS, {}, {switch: thinking} if switch else {}, False, 100)
+    call = Call(QUESTION, TOOLS, {}, tokenizer.family.switched(thinking), False, 100)
     stop = tokenizer.decode(tokenizer.stop_ids[:1]) if finish == "stop" else ""
     ids = tokenizer.prompt_ids(call), tokenizer.encode(text + stop)
     return Rules.of(tokenizer).verdict(call, Reply(finish, *ids, view or View("", "yes")))
@@ -60,6 +63,39 @@ def test_a_family_may_sample_its_markers_and_not_its_role_tokens(name, tmp_path)
         assert verdict(tokenizer, f"Yes.{token}And you?") == "stray_token"
     for thinking in (True, False):  # so short that the prompt's end is looked at
         assert verdict(tokenizer, "4", thinking=thinking) == ""
+
+
+def test_a_call_that_the_server_dropped_is_found_though_its_marker_is_several_tokens(tmp_path):
+    tokenizer = tokenizer_of("deepseekv4_1_flash", tmp_path)
+    text, call = WRITERS["deepseek_v4_1"](CALLS["parallel"]), ToolCall("ping", "{}")
+    assert verdict(tokenizer, text, View("", "", (call,) * 3)) == ""
+    assert verdict(tokenizer, text, View("", "", (call,) * 2)) == "bad_tool_call"
+
+
+def test_kimi_k3_may_write_its_frame_and_no_message_of_anyone_else(tmp_path):
+    folder = model_with("<|open|><|close|><|sep|><|end_of_msg|>", tmp_path / "model")
+    (folder / "chat_template.jinja").unlink()
+    (folder / "config.json").write_text('{"model_type": "kimi_k3"}')
+    tokenizer = ChatTokenizer(str(folder), "", False)
+    call, prompt = (
+        Call(QUESTION, TOOLS, {}, {}, True, 100),
+        tokenizer.encode("<|open|>think<|sep|>"),
+    )
+
+    def judged(content, calls=""):
+        ids = tokenizer.encode(k3_reply(content, calls) + "<|end_of_msg|>")
+        reply = Reply("stop", prompt, ids, tokenizer.view(call, prompt, ids))
+        return Rules.of(tokenizer).verdict(call, reply)
+
+    assert judged("Yes.") == judged("", WRITERS["kimi_k3"](CALLS["parallel"])) == ""
+    assert judged("Yes." + k3_tag("message", "And?", role="user")) == "leaked_marker"
+    assert judged("Yes.<|end_of_msg|>More.") == "stray_token"
+    assert judged("") == "empty_answer"
+
+
+def test_the_ends_of_prompts_are_known_where_the_switch_takes_words(tmp_path):
+    tokenizer = tokenizer_of("mistral_medium_3_5", tmp_path)
+    assert (tokenizer.single_id("[/INST]"),) in Rules.of(tokenizer).vocabulary.prompt_endings
 
 
 def test_gpt_oss_may_begin_messages_of_its_own_and_of_nobody_else(tmp_path):

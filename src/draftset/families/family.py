@@ -1,7 +1,7 @@
 """A family is a row of data that says how one kind of model writes its replies."""
 
 import re
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -23,6 +23,10 @@ class Family(Settings):
     """How the model spaces its reasoning, for rebuilding imported replies."""
     thinking_switch: str = ""
     """The chat template option that turns thinking on and off. Empty if it is always on."""
+    switch_values: list[str] = []
+    """What the switch is set to for on and for off, if not true and false."""
+    answer_frame: list[str] = []
+    """Markers that the model writes around its answer, once each, and that are no part of it."""
     reasoning_parser: str = ""
     """SGLang's `--reasoning-parser` for this model."""
     tool_call_parser: str = ""
@@ -39,6 +43,8 @@ class Family(Settings):
     """A regular expression for one call, with the groups `name` and `arguments`."""
     argument_pattern: str = ""
     """For arguments that are not JSON: one argument, with the groups `key` and `value`."""
+    argument_notation: Literal["", "gemma", "minimax"] = ""
+    """For nested arguments that are not JSON: those of Gemma 4, or of MiniMax-M3."""
     tool_call_id: str = "call_{index}"
     """The form of call ids in the history, from `{name}` and `{index}`."""
     chat_only: bool = False
@@ -51,6 +57,11 @@ class Family(Settings):
     @property
     def reasons(self) -> bool:
         return bool(self.think_close or self.reasoning_parser)
+
+    def switched(self, thinking: bool) -> dict[str, Any]:
+        """The template options that turn thinking on or off."""
+        on, off = self.switch_values or (True, False)
+        return {self.thinking_switch: on if thinking else off} if self.thinking_switch else {}
 
     @property
     def think_markers(self) -> list[str]:
@@ -85,6 +96,13 @@ class Family(Settings):
             raise ValueError(f"needs the named groups {' and '.join(sorted(groups))}")
         return pattern
 
+    @field_validator("switch_values")
+    @classmethod
+    def _is_on_and_off(cls, values: list[str]) -> list[str]:
+        if len(values) not in (0, 2):
+            raise ValueError("needs two values: for thinking on, and for off")
+        return values
+
     @field_validator("tool_call_id")
     @classmethod
     def _numbers_the_calls(cls, form: str) -> str:
@@ -106,6 +124,8 @@ class Family(Settings):
             ("think_close", "think_open"),
             ("tool_call_pattern", "tool_markers"),
             ("argument_pattern", "tool_call_pattern"),
+            ("argument_notation", "tool_call_pattern"),
+            ("switch_values", "thinking_switch"),
         ):
             if getattr(self, given) and not getattr(self, needed):
                 raise ValueError(f"`{given}` needs `{needed}` too")

@@ -8,152 +8,63 @@ from typing import Any, NamedTuple
 
 from draftset.errors import InputError
 from draftset.families.family import Family
+from draftset.families.formats import (
+    DEEPSEEK,
+    GEMMA_4,
+    GLM,
+    KIMI,
+    KIMI_K3,
+    MINIMAX_M3,
+    MISTRAL,
+    QWEN,
+    QWEN_XML,
+    SPACED,
+    THINKS,
+    dsml,
+    short_of,
+)
 
 
 class _Row(NamedTuple):
     family: Family
-    in_template: tuple[str, ...]  # all of these occur in the chat template; none if it has none
+    in_template: tuple[str, ...]  # all of these occur in the chat template
     in_name: str  # for a server whose template is out of reach
     model_types: tuple[str, ...] = ()  # in config.json, for a model that may have no template
 
 
-def _short_of(opener: str) -> str:
-    """Any text that does not run into the next opener. With a bare `.*?`, a reply that loops on
-    the opener would take quadratic time."""
-    return rf"(?:(?!{re.escape(opener)}).)*?"
-
-
-_THINKS: dict[str, Any] = {"think_open": "<think>", "think_close": "</think>"}
-_SPACED = "{open}\n{reasoning}\n{close}\n\n"
-_KIMI: dict[str, Any] = {
-    "tool_call_parser": "kimi_k2",
-    "vllm_tool_parser": "kimi_k2",
-    "stop_tokens": ["<|im_end|>"],
-    "tool_markers": [
-        "<|tool_calls_section_begin|>",
-        "<|tool_calls_section_end|>",
-        "<|tool_call_begin|>",
-        "<|tool_call_argument_begin|>",
-        "<|tool_call_end|>",
-    ],
-    "tool_call_pattern": r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<]+):\d+\s*"
-    rf"<\|tool_call_argument_begin\|>(?P<arguments>{_short_of('<|tool_call_begin|>')})"
-    r"<\|tool_call_end\|>",
-    "tool_call_id": "functions.{name}:{index}",
-    "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
-}
-_QWEN: dict[str, Any] = {
-    "tool_call_parser": "qwen",
-    "vllm_tool_parser": "hermes",
-    "stop_tokens": ["<|im_end|>", "<|endoftext|>"],
-    "tool_markers": ["<tool_call>", "</tool_call>"],
-    "tool_call_pattern": r'<tool_call>\s*\{\s*"name"\s*:\s*"(?P<name>[^"<]+)"\s*,'
-    rf'\s*"arguments"\s*:(?P<arguments>{_short_of("<tool_call>")})\}}\s*</tool_call>',
-    "instant_sampling": {"temperature": 0.7, "top_p": 0.8, "top_k": 20},
-}
-_QWEN_XML: dict[str, Any] = _QWEN | {
-    "tool_call_parser": "qwen3_coder",
-    "vllm_tool_parser": "qwen3_coder",
-    "tool_call_pattern": r"<tool_call>\s*<function=(?P<name>[^<>\n]+)>"
-    rf"(?P<arguments>{_short_of('<tool_call>')})</function>\s*</tool_call>",
-    "argument_pattern": r"<parameter=(?P<key>[^<>\n]+)>"
-    rf"\n?(?P<value>{_short_of('<parameter=')})\n?</parameter>",
-}
-_DEEPSEEK: dict[str, Any] = _THINKS | {
-    "stop_tokens": ["<｜end▁of▁sentence｜>"],
-    "tool_markers": [
-        "<｜tool▁calls▁begin｜>",
-        "<｜tool▁calls▁end｜>",
-        "<｜tool▁call▁begin｜>",
-        "<｜tool▁sep｜>",
-        "<｜tool▁call▁end｜>",
-    ],
-    "thinking_sampling": {"temperature": 0.6, "top_p": 0.95},
-    "instant_sampling": {"temperature": 0.6, "top_p": 0.95},
-}
-_GLM: dict[str, Any] = _THINKS | {
-    "thinking_switch": "enable_thinking",
-    "reasoning_parser": "glm45",
-    "vllm_reasoning_parser": "glm45",
-    "stop_tokens": ["<|user|>", "<|observation|>", "<|endoftext|>"],
-    "tool_markers": [
-        "<tool_call>",
-        "</tool_call>",
-        "<arg_key>",
-        "</arg_key>",
-        "<arg_value>",
-        "</arg_value>",
-    ],
-    "tool_call_pattern": r"<tool_call>\s*(?P<name>[^\s<]++)"
-    rf"(?P<arguments>{_short_of('<tool_call>')})</tool_call>",
-    "argument_pattern": r"<arg_key>(?P<key>[^<]+)</arg_key>\s*"
-    rf"<arg_value>(?P<value>{_short_of('<arg_key>')})</arg_value>",
-    "thinking_sampling": {"temperature": 1.0, "top_p": 0.95},
-    "instant_sampling": {"temperature": 1.0, "top_p": 0.95},
-}
-
-
-def _dsml(calls: str, space: str = "") -> dict[str, Any]:
-    """DeepSeek's markup from V3.2 on. Its versions differ in the names of the tags."""
-    calls, invoke, parameter = (f"｜DSML｜{space}{tag}" for tag in (calls, "invoke", "parameter"))
-    return _THINKS | {
-        "thinking_switch": "thinking",
-        "stop_tokens": _DEEPSEEK["stop_tokens"],
-        "tool_markers": [f"<{calls}>", f"</{calls}>", f"<{invoke}", f"</{invoke}>", "｜DSML｜"],
-        "tool_call_pattern": rf'<{invoke} name="(?P<name>[^"<]+)">'
-        rf"(?P<arguments>{_short_of(f'<{invoke}')})</{invoke}>",
-        "argument_pattern": rf'<{parameter} name="(?P<key>[^"<]+)" string="(?:true|false)">'
-        rf"(?P<value>{_short_of(f'<{parameter}')})</{parameter}>",
-        "thinking_sampling": {"temperature": 1.0},
-        "instant_sampling": {"temperature": 1.0},
+def _parsers(reasoning: str, tools: str, *, vllm: str) -> dict[str, Any]:
+    """SGLang's two, and the one name that vLLM has for both."""
+    return {
+        "reasoning_parser": reasoning,
+        "tool_call_parser": tools,
+        "vllm_reasoning_parser": vllm,
+        "vllm_tool_parser": vllm,
     }
 
+
+def _sampling(**values: float) -> dict[str, Any]:
+    return {"thinking_sampling": values, "instant_sampling": values}
+
+
+_MISTRAL = (
+    MISTRAL
+    | _parsers("mistral", "mistral", vllm="mistral")
+    | _sampling(temperature=0.7, top_p=0.95)
+)
 
 # The first row that matches wins, so the more particular comes first.
 _ROWS = [
     _Row(
         Family(
             name="kimi_k3",
-            think_open="<|open|>think<|sep|>",
-            think_close="<|close|>think<|sep|>",
             thinking_switch="thinking",
-            reasoning_parser="kimi_k3",
-            tool_call_parser="kimi_k3",
-            vllm_reasoning_parser="kimi_k3",
-            vllm_tool_parser="kimi_k3",
-            stop_tokens=["<|end_of_msg|>"],
-            thinking_sampling={"temperature": 1.0, "top_p": 0.95},
-            instant_sampling={"temperature": 1.0, "top_p": 0.95},
+            **_parsers("kimi_k3", "kimi_k3", vllm="kimi_k3"),
+            **_sampling(temperature=1.0, top_p=0.95),
+            **KIMI_K3,
         ),
-        (),
+        ("<|open|>", "<|sep|>", "<|end_of_msg|>"),
         r"kimi-?k3",
         ("kimi_k3", "kimi_k31"),
-    ),
-    _Row(
-        Family(
-            name="deepseek_v4_1",
-            reasoning_parser="deepseek-v41",
-            tool_call_parser="deepseekv41",
-            vllm_reasoning_parser="deepseek_v41",
-            vllm_tool_parser="deepseek_v41",
-            **_dsml("calls", space=" "),
-        ),
-        (),
-        r"deepseek-v4\.1",
-        ("deepseek_v41", "deepseek_v41_text"),
-    ),
-    _Row(
-        Family(
-            name="deepseek_v4",
-            reasoning_parser="deepseek-v4",
-            tool_call_parser="deepseekv4",
-            vllm_reasoning_parser="deepseek_v4",
-            vllm_tool_parser="deepseek_v4",
-            **_dsml("tool_calls"),
-        ),
-        (),
-        r"deepseek-v4(?!\.)",
-        ("deepseek_v4",),
     ),
     _Row(
         Family(
@@ -162,13 +73,13 @@ _ROWS = [
             reasoning_parser="kimi_k2",
             vllm_reasoning_parser="kimi_k2",
             thinking_sampling={"temperature": 1.0, "top_p": 0.95},
-            **_THINKS | _KIMI,
+            **THINKS | KIMI,
         ),
         ("<|im_middle|>", "<|tool_calls_section_begin|>", "<think>"),
         r"kimi(?!.*instruct)",
     ),
     _Row(
-        Family(name="kimi_k2_instruct", **_KIMI),
+        Family(name="kimi_k2_instruct", **KIMI),
         ("<|im_middle|>", "<|tool_calls_section_begin|>"),
         r"kimi",
     ),
@@ -176,7 +87,7 @@ _ROWS = [
         Family(
             name="qwen3_5",
             thinking_switch="enable_thinking",
-            thought_format=_SPACED,
+            thought_format=SPACED,
             reasoning_parser="qwen3",
             vllm_reasoning_parser="qwen3",
             thinking_sampling={
@@ -185,7 +96,7 @@ _ROWS = [
                 "top_k": 20,
                 "presence_penalty": 1.5,
             },
-            **_THINKS | _QWEN_XML,
+            **THINKS | QWEN_XML,
         ),
         # Nemotron and others borrow this format, but not this sampling. They have no vision.
         ("<|im_start|>", "<function=", "<think>", "<|vision_start|>"),
@@ -195,11 +106,11 @@ _ROWS = [
         Family(
             name="qwen3",
             thinking_switch="enable_thinking",
-            thought_format=_SPACED,
+            thought_format=SPACED,
             reasoning_parser="qwen3",
             vllm_reasoning_parser="qwen3",
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
-            **_THINKS | _QWEN,
+            **THINKS | QWEN,
         ),
         ("<|im_start|>", "<function-name>", "<think>", "enable_thinking"),
         r"(?<!distill-)(?<!0528-)qwen3(?!.*(instruct|coder|thinking))",
@@ -207,22 +118,34 @@ _ROWS = [
     _Row(
         Family(
             name="qwen3_thinking",
-            thought_format=_SPACED,
+            thought_format=SPACED,
             reasoning_parser="qwen3-thinking",
             vllm_reasoning_parser="qwen3",
             thinking_sampling={"temperature": 0.6, "top_p": 0.95, "top_k": 20},
-            **_THINKS | _QWEN,
+            **THINKS | QWEN,
         ),
         ("<function-name>", r"<|im_start|>assistant\n<think>"),
         r"qwen3.*thinking|qwq",
     ),
     _Row(
-        Family(name="qwen3_coder", **_QWEN_XML),
+        Family(
+            name="nemotron_3",
+            thinking_switch="enable_thinking",
+            thought_format="{open}\n{reasoning}\n{close}\n",
+            reasoning_parser="nemotron_3",
+            vllm_reasoning_parser="nemotron_v3",
+            **THINKS | QWEN_XML | _sampling(temperature=1.0),
+        ),
+        ("<|im_start|>", "<function=", "<think>", "truncate_history_thinking"),
+        r"nemotron-3(\.\d)?-(nano|super|ultra|lightning)",
+    ),
+    _Row(
+        Family(name="qwen3_coder", **QWEN_XML),
         ("<|im_start|>", "<tool_call>", "<function="),
         r"qwen3-coder",
     ),
     _Row(
-        Family(name="qwen_instruct", **_QWEN),
+        Family(name="qwen_instruct", **QWEN),
         ("<|im_start|>", "<tool_call>", "<function-name>"),
         r"qwen.*instruct",
     ),
@@ -235,8 +158,8 @@ _ROWS = [
             tool_call_parser="deepseekv31",
             vllm_tool_parser="deepseek_v31",
             tool_call_pattern=r"<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>"
-            rf"(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})<｜tool▁call▁end｜>",
-            **_DEEPSEEK,
+            rf"(?P<arguments>{short_of('<｜tool▁call▁begin｜>')})<｜tool▁call▁end｜>",
+            **DEEPSEEK,
         ),
         ("<｜Assistant｜>", "<｜tool▁sep｜>", "thinking is defined"),
         r"deepseek-v3\.1",
@@ -244,25 +167,61 @@ _ROWS = [
     _Row(
         Family(
             name="deepseek_r1",
-            thought_format=_SPACED,
+            thought_format=SPACED,
             reasoning_parser="deepseek-r1",
             vllm_reasoning_parser="deepseek_r1",
             tool_call_parser="deepseekv3",
             vllm_tool_parser="deepseek_v3",
             tool_call_pattern=r"<｜tool▁call▁begin｜>function<｜tool▁sep｜>(?P<name>[^\n<]+)\n"
-            rf"```json\n(?P<arguments>{_short_of('<｜tool▁call▁begin｜>')})\n```<｜tool▁call▁end｜>",
-            **_DEEPSEEK,
+            rf"```json\n(?P<arguments>{short_of('<｜tool▁call▁begin｜>')})\n```<｜tool▁call▁end｜>",
+            **DEEPSEEK,
         ),
         ("<｜Assistant｜>", "<｜tool▁sep｜>", "</think>"),
         r"deepseek-r1",
     ),
     _Row(
-        Family(name="glm4_7", tool_call_parser="glm47", vllm_tool_parser="glm47", **_GLM),
+        Family(
+            name="deepseek_v3_2",
+            reasoning_parser="deepseek-v3",
+            tool_call_parser="deepseekv32",
+            vllm_reasoning_parser="deepseek_v3",
+            vllm_tool_parser="deepseek_v32",
+            **_sampling(temperature=1.0, top_p=0.95),
+            **dsml("function_calls"),
+        ),
+        ("｜DSML｜", "function_calls>"),
+        r"deepseek-v3\.2(?!-exp)",
+        ("deepseek_v32",),
+    ),
+    _Row(
+        Family(
+            name="deepseek_v4",
+            **_parsers("deepseek-v4", "deepseekv4", vllm="deepseek_v4"),
+            **_sampling(temperature=1.0),
+            **dsml("tool_calls"),
+        ),
+        ("｜DSML｜", "tool_calls>"),
+        r"deepseek-v4(?!\.)",
+        ("deepseek_v4",),
+    ),
+    _Row(
+        Family(
+            name="deepseek_v4_1",
+            **_parsers("deepseek-v41", "deepseekv41", vllm="deepseek_v41"),
+            **_sampling(temperature=1.0),
+            **dsml("calls", space=" "),
+        ),
+        ("｜DSML｜", " calls>"),
+        r"deepseek-v4\.1",
+        ("deepseek_v41", "deepseek_v41_text"),
+    ),
+    _Row(
+        Family(name="glm4_7", tool_call_parser="glm47", vllm_tool_parser="glm47", **GLM),
         ("[gMASK]", "<arg_key>", "clear_thinking"),
         r"glm-(4\.7|5)",
     ),
     _Row(
-        Family(name="glm4_5", tool_call_parser="glm", vllm_tool_parser="glm45", **_GLM),
+        Family(name="glm4_5", tool_call_parser="glm", vllm_tool_parser="glm45", **GLM),
         ("[gMASK]", "<arg_key>"),
         r"glm-4\.[56]",
     ),
@@ -274,15 +233,15 @@ _ROWS = [
             vllm_reasoning_parser="minimax_m2",
             tool_call_parser="minimax-m2",
             vllm_tool_parser="minimax_m2",
-            thought_format=_SPACED,
+            thought_format=SPACED,
             stop_tokens=["[e~["],
             tool_markers=["<minimax:tool_call>", "</minimax:tool_call>", "</invoke>"],
             tool_call_pattern=r'<invoke name="(?P<name>[^"]+)">'
-            rf"(?P<arguments>{_short_of('<invoke name=')})</invoke>",
+            rf"(?P<arguments>{short_of('<invoke name=')})</invoke>",
             argument_pattern=r'<parameter name="(?P<key>[^"]+)">'
-            rf"(?P<value>{_short_of('<parameter name=')})</parameter>",
+            rf"(?P<value>{short_of('<parameter name=')})</parameter>",
             thinking_sampling={"temperature": 1.0, "top_p": 0.95, "top_k": 40},
-            **_THINKS,
+            **THINKS,
         ),
         ("<minimax:tool_call>",),
         r"minimax-m2",
@@ -301,6 +260,45 @@ _ROWS = [
         ),
         ("<|channel|>", "<|message|>"),
         r"gpt-oss",
+    ),
+    _Row(
+        Family(
+            name="minimax_m3",
+            thinking_switch="thinking_mode",
+            switch_values=["enabled", "disabled"],
+            **_parsers("minimax-m3", "minimax-m3", vllm="minimax_m3"),
+            **_sampling(temperature=1.0, top_p=0.95),
+            **MINIMAX_M3,
+        ),
+        ("<mm:think>", "]<]minimax[>["),
+        r"minimax-m3",
+    ),
+    _Row(
+        Family(
+            name="gemma4",
+            thinking_switch="enable_thinking",
+            **_parsers("gemma4", "gemma4", vllm="gemma4"),
+            **_sampling(temperature=1.0, top_p=0.95, top_k=64),
+            **GEMMA_4,
+        ),
+        ("<|turn>", "<|channel>", "<|tool_call>"),
+        r"gemma-?4(?![\db])",
+    ),
+    _Row(
+        Family(
+            name="mistral",
+            thinking_switch="reasoning_effort",
+            switch_values=["high", "none"],
+            **_MISTRAL,
+        ),
+        ("[THINK]", "[ARGS]", "reasoning_effort", "'none'"),
+        r"mistral-(small-4|medium-3\.5)",
+    ),
+    _Row(
+        Family(name="mistral_thinking", **_MISTRAL),
+        ("[THINK]", "[ARGS]"),
+        # The first Magistral, 2506, has no [THINK].
+        r"magistral(?!.*2506)|ministral.*reasoning|mistral-large-4",
     ),
 ]
 
@@ -322,7 +320,7 @@ def family_of_template(template: str, model_name: str = "") -> Family | None:
     gate its reasoning."""
     seems_to_reason = re.search(r"think|reason", model_name, re.IGNORECASE) or "think>" in template
     for row in _ROWS:
-        if row.in_template and all(sign in template for sign in row.in_template):
+        if all(sign in template for sign in row.in_template):
             return None if seems_to_reason and not row.family.reasons else row.family
     return None if seems_to_reason or re.search(r"(?i)think|reasoning", template) else PLAIN
 

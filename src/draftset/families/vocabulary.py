@@ -58,15 +58,22 @@ def _control_ids(tokenizer: ChatTokenizer) -> set[int]:
     if not tokenizer.has_template:
         tokens.update(filter(_ROLE_LIKE.fullmatch, tokenizer.control_tokens))
     patterns = (family.tool_call_pattern + family.argument_pattern).replace("\\", "")
-    own = " ".join([*family.think_markers, *family.tool_markers, family.thought_format, patterns])
+    own = " ".join(
+        [
+            *family.think_markers,
+            *family.tool_markers,
+            family.thought_format,
+            patterns,
+            *family.answer_frame,
+        ]
+    )
     ids = (tokenizer.single_id(token) for token in tokens if token not in own)
     return {each for each in ids if each is not None}.union(tokenizer.stop_ids)
 
 
 def _prompt_endings(tokenizer: ChatTokenizer) -> Iterator[tuple[int, ...]]:
     """The last few ids that stay the same when the last message changes."""
-    switch = tokenizer.family.thinking_switch
-    options = [{switch: True}, {switch: False}] if switch else [{}]
+    options = map(tokenizer.family.switched, (True, False))
     for (*earlier, last), option in product([[_ASKED], _TOOL_LOOP], options):
         calls = (Call([*earlier, last | {"content": c}], [], {}, option, False, 1) for c in "a7")
         with suppress(TemplateError):

@@ -69,7 +69,7 @@ def import_replies(ledger: Ledger, recipe: Recipe, tokenizer: ChatTokenizer) -> 
     """Importing a file again stores nothing twice."""
     tokenizer.require_template("importing", "Point `model.tokenizer` at a copy that has one.")
     family, store = tokenizer.family, ledger.store
-    if family.chat_only:
+    if family.chat_only or family.answer_frame:
         raise InputError(f"Replies of the {family.name} family cannot be rebuilt from text.")
     if not any("content" in row for row, _ in _rows(ledger)):
         raise InputError(

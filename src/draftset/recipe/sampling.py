@@ -46,7 +46,7 @@ class Sampling(Struct, frozen=True):
         chosen = NEUTRAL | makers | settings.model_dump(include=set(NEUTRAL), exclude_none=True)
         values = {name: type(neutral)(chosen[name]) for name, neutral in NEUTRAL.items()}
         values["top_k"] = values["top_k"] or -1  # vLLM's spelling of "all", which SGLang refuses
-        switch = {family.thinking_switch: thinking} if family.thinking_switch else {}
+        switch = family.switched(thinking)
         if clash := switch.keys() & settings.template_options.keys():
             raise InputError(f"Use `sampling.thinking`, not `template_options.{clash.pop()}`.")
         return cls(values, settings.template_options | switch, thinking, settings.max_tokens)
