@@ -12,6 +12,7 @@ from draftset.families.tokenizer import ChatTokenizer
 from draftset.records import Call, View
 from tests.families.models import TOOLS, WEATHER, WRITERS, calls_in
 from tests.rig import TINY_KIMI
+from tests.rig.project import command
 from tests.rig.releases import fill_store
 
 pytestmark = pytest.mark.slow
@@ -65,6 +66,32 @@ def test_a_repositorys_code_runs_only_if_the_recipe_trusts_it(repository):
     Path(source, "tokenization_tiny.py").write_text("raise SystemExit('it ran')")
     with pytest.raises(InputError, match="trust_remote_code: true"):
         ChatTokenizer(source, "", False)
+
+
+def test_the_probe_command_runs_a_repositorys_code_only_with_its_flag(repository, scripted):
+    words = "probe", scripted(api_key="sk-right").url, "--model", repository(), "--json"
+    refused = command(*words)
+    assert (refused.status, "--trust-remote-code" in refused.err) == (2, True)
+    loaded = command(*words, "--trust-remote-code")  # and so it gets as far as the server
+    assert (loaded.status, json.loads(loaded.out)["probes"][0]["name"]) == (1, "health")
+
+
+def with_first_line(source, line):
+    code = Path(source, "tokenization_tiny.py")
+    code.write_text(f"{line}\n{code.read_text()}")
+    return source
+
+
+def test_a_copy_of_the_tokenizer_that_was_written_for_transformers_4_loads(repository):
+    line = "from transformers.models.gpt2.tokenization_gpt2 import bytes_to_unicode"
+    assert ChatTokenizer(with_first_line(repository(), line), "", True).single_id("</think>")
+
+
+@pytest.mark.parametrize("line", ["import gone_for_good", "from transformers import gone_for_good"])
+def test_an_import_that_fails_is_named_and_the_models_id_is_not_blamed(repository, line):
+    with pytest.raises(InputError, match=r"not here: .*gone_for_good") as refusal:
+        ChatTokenizer(with_first_line(repository(), line), "", True)
+    assert "model.id" not in str(refusal.value)
 
 
 def test_the_repositorys_class_writes_the_prompt_and_never_takes_its_slow_path(repository):

@@ -16,9 +16,11 @@ from draftset.servers.info import read_info
 from draftset.servers.probes import check_server
 
 
-async def probe_url(url: str, family_name: str, model: str, api_key_env: str) -> Checkup:
+async def probe_url(
+    url: str, family_name: str, model: str, api_key_env: str, trust_remote_code: bool = False
+) -> Checkup:
     api_key = api_key_in(api_key_env)
-    tokenizer = ChatTokenizer(model, family_name, trust_remote_code=False) if model else None
+    tokenizer = ChatTokenizer(model, family_name, trust_remote_code) if model else None
     if tokenizer:
         family = tokenizer.family
     else:
