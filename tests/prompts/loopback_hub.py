@@ -1,4 +1,4 @@
-"""The two routes of the Hub that reading a dataset uses, on loopback."""
+"""The three routes of the Hub that reading a dataset uses, on loopback."""
 
 import hashlib
 import json
@@ -6,6 +6,9 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+PAGE = 5  # the Hub's is 1,000, both for `siblings` and for a page of the tree
 
 
 class Hub(ThreadingHTTPServer):
@@ -17,7 +20,7 @@ class Hub(ThreadingHTTPServer):
         self.is_down = False
 
     def commit(self, name):
-        return hashlib.sha1(json.dumps(self.datasets[name]).encode()).hexdigest()
+        return hashlib.sha1(repr(self.datasets[name]).encode()).hexdigest()
 
     def answer(self, path):
         self.requests.append(path)
@@ -27,15 +30,35 @@ class Hub(ThreadingHTTPServer):
         if not route or route[2] not in self.datasets:
             return 401, {"X-Error-Code": "RepoNotFound"}, b""
         is_api, name, file = route.groups()
+        if "/tree/" in path:
+            return self.tree(name, urlsplit(path))
         if is_api:
-            siblings = [{"rfilename": file} for file in self.datasets[name]]
+            siblings = [{"rfilename": file} for file in self.datasets[name]][:PAGE]
             info = {"id": name, "sha": self.commit(name), "siblings": siblings}
             return 200, {}, json.dumps(info).encode()
         if name == "org/gated":
             return 401, {"X-Error-Code": "GatedRepo"}, b""
-        body = self.datasets[name][file].encode()
+        body = self.datasets[name][unquote(file)]
+        body = body.encode() if isinstance(body, str) else body
         etag = f'"{hashlib.sha1(body).hexdigest()}"'
         return 200, {"X-Repo-Commit": self.commit(name), "ETag": etag}, body
+
+    def tree(self, name, url):
+        """As `HfApi.list_repo_tree` reads it: folders among the files, and a link to the rest."""
+        if not url.path.endswith(f"/tree/{self.commit(name)}"):
+            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        query, files = parse_qs(url.query), self.datasets[name]
+        folders = {file.rpartition("/")[0] for file in files} - {""}
+        paths = sorted([*files, *folders])
+        if query["recursive"][0].lower() != "true":
+            paths = [path for path in paths if "/" not in path]
+        start = int(query.get("cursor", [0])[0])
+        page = [
+            {"type": "file" if path in files else "directory", "path": path, "size": 0, "oid": "0"}
+            for path in paths[start : start + PAGE]
+        ]
+        rest = f'<{self.url}{url.path}?recursive=true&cursor={start + PAGE}>; rel="next"'
+        return 200, {"Link": rest} if paths[start + PAGE :] else {}, json.dumps(page).encode()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -4,6 +4,7 @@
 bad row costs only itself. Both libraries are slow to import, and most runs need neither.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
+from draftset.digest import digest
 from draftset.errors import DraftsetError, InputError, TransientError
+from draftset.prompts.archives import is_archive, unzipped
 from draftset.prompts.files import SourceFile
 from draftset.prompts.shapes import listed
 from draftset.recipe.dataset import SourceSettings
+from draftset.storage import Folder
 
 CARD = "README.md"
 
@@ -34,7 +39,8 @@ class HubDataset:
             names, chosen = split_files(Path(outline), self._settings)
         self._provenance = {**chosen, "revision": self._commit}
         for name in names:
-            yield SourceFile(f"{self._settings.source}/{name}", self._download(name))
+            file = SourceFile(f"{self._settings.source}/{name}", self._download(name))
+            yield from unzipped(file) if is_archive(name) else [file]
 
     def unlisted(self) -> dict[str, str]:
         return {}
@@ -42,27 +48,43 @@ class HubDataset:
     def provenance(self) -> dict[str, str]:
         return self._provenance
 
-    @property
-    def _commit(self) -> str:
-        pinned = re.fullmatch(r"[0-9a-f]{40}", self._settings.revision)
-        return self._settings.revision if pinned else str(self._info.sha)
-
     @cached_property
-    def _info(self) -> Any:
+    def _commit(self) -> str:
+        source, revision = self._settings.source, self._settings.revision
+        if re.fullmatch(r"[0-9a-f]{40}", revision):
+            return revision
         from huggingface_hub import HfApi
 
         with self._errors():
-            revision = self._settings.revision or None
-            return HfApi().dataset_info(self._settings.source, revision=revision, timeout=30)
+            return str(HfApi().dataset_info(source, revision=revision or None, timeout=30).sha)
+
+    def _names(self) -> list[str]:
+        """A commit's files never change, so the list is kept beside the Hub's cache. That cache
+        cannot stand in for it: a download may have stopped halfway."""
+        from huggingface_hub import HfApi, constants
+
+        source, commit = self._settings.source, self._commit
+        lists = Folder(constants.HF_ASSETS_CACHE) / "draftset"
+        name = f"{digest(source)}-{commit}.json"
+        if kept := lists.read(name):
+            return list(json.loads(kept))
+        with self._errors():  # page by page: a dataset's `siblings` may be cut short
+            names = HfApi().list_repo_files(source, repo_type="dataset", revision=commit)
+        with suppress(DraftsetError):  # a cache that others fill may be read-only
+            lists.write(name, json.dumps(names).encode())
+        return names
 
     def _outline_in(self, folder: Path) -> None:
         """The card, and a stand-in for each other file: names are all that a split depends on."""
-        for sibling in self._info.siblings or []:
-            path = folder / sibling.rfilename
+        for name in self._names():
+            path = folder / name
             if path.resolve().is_relative_to(folder.resolve()):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                is_card = sibling.rfilename == CARD
-                path.write_bytes(self._download(CARD).read_bytes() if is_card else b"{}")
+                if is_archive(name):  # `datasets` looks inside for the format
+                    with ZipFile(path, "w") as archive:
+                        archive.writestr("data.json", "{}")
+                else:
+                    path.write_bytes(self._download(CARD).read_bytes() if name == CARD else b"{}")
 
     def _download(self, name: str) -> Path:
         """Into the Hub's cache, which resumes a download and serves the next run."""
@@ -93,7 +115,8 @@ def _explained(settings: SourceSettings, error: Exception) -> DraftsetError:
         )
     return TransientError(
         f"Cannot reach the Hub for {name}: {_first_line(error)}\n"
-        "  Run again once it is back, or give a local copy as the source."
+        "  Run again once it is back, or give a local copy as the source. A dataset that was read "
+        "here before needs no Hub if `revision` is its full commit id."
     )
 
 
