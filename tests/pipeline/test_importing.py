@@ -85,6 +85,12 @@ def test_a_thought_is_spaced_as_its_family_writes_it(project, template, opener):
     assert outcomes(project, lines) == (expected, {})
 
 
+def test_replies_whose_answer_had_a_frame_are_not_rebuilt_without_it(project):
+    project.set(model={"family": "kimi_k3"})
+    with pytest.raises(InputError, match="kimi_k3 family cannot be rebuilt"):
+        imported(project, save(project, [line(0)]))
+
+
 def cut_line(project, number, text, lost_tokens=0):
     sampled = len(project.model.tokenizer.encode(text)) + lost_tokens
     return line(number, text, finish_reason="length", usage={"completion_tokens": sampled})
