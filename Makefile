@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 # The release that the test rig's environments use too, so that it is downloaded once.
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-quick lint rig docs bench
+.PHONY: demo test test-quick test-vllm lint rig docs bench
 
 demo: .venv/.installed
 	$(BIN)/draftset run examples/quickstart.yaml
@@ -17,6 +17,11 @@ test: lint rig
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow" --quiet
+
+# Installs and runs a third party's CPU build of vLLM, so it is no part of `make test`.
+test-vllm: .venv/.dev
+	$(BIN)/python -m tests.rig.environments vllm-0.32.0
+	$(BIN)/pytest --vllm -m vllm
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.rig.s3",
     "tests.rig.scripted.fixture",
     "tests.rig.sglang",
+    "tests.rig.vllm",
 ]
 
 QUIET = {
@@ -57,9 +58,21 @@ def _isolate() -> None:
 _isolate()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "vllm: runs real vLLM, and only with --vllm")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--vllm", action="store_true", help="also run a third party's build of vLLM")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Each worker starts its own servers, so one takes all that needs SGLang; others go by file."""
+    if not config.getoption("--vllm"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("vllm")])
+        items[:] = [item for item in items if not item.get_closest_marker("vllm")]
     for item in items:
         group = "sglang" if "sglang" in item.fixturenames else item.path.stem
+        group = "vllm" if item.get_closest_marker("vllm") else group
         item.add_marker(pytest.mark.xdist_group(group))

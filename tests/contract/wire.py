@@ -17,6 +17,7 @@ WEATHER = [{"type": "function", "function": {"name": "get_weather", "parameters"
 @dataclass(frozen=True)
 class Wire:
     url: str
+    model: str = "tiny"
 
     def send(self, path, body=None):
         """(status, JSON or text). A GET unless there is a body."""
@@ -36,7 +37,12 @@ class Wire:
         return response.status, json.loads(text) if is_json else text
 
     def chat(self, **body):
-        return self.send(CHAT, {"model": "tiny", "messages": QUESTION, "temperature": 0} | body)
+        return self.send(CHAT, {"model": self.model, "messages": QUESTION, "temperature": 0} | body)
+
+    def complete(self, ids, **body):
+        """vLLM's way to send ids."""
+        usual = {"model": self.model, "prompt": ids, "temperature": 0, "max_tokens": 100}
+        return self.send("/v1/completions", usual | {"return_token_ids": True} | body)
 
     def generate(self, input_ids, rid=None, stream=False, **sampling):
         body = {"input_ids": input_ids, "sampling_params": {"temperature": 0} | sampling}

@@ -96,7 +96,7 @@ def _blame(ledger: Ledger, model: Model, gate: Gate, rejects: list[Attempt]) -> 
         return (
             "The parser is at fault: the tokens are sound and the fields are wrong, so they can be "
             f"split again for free. The server needs --reasoning-parser {family.reasoning_parser} "
-            f"--tool-call-parser {family.tool_call_parser}."
+            f"--tool-call-parser {family.tool_call_parser}. For vLLM's flags, run `draftset probe`."
         )
     return (
         "The model is at fault: its tokens show the same. Change the prompts or the sampling, "

@@ -1,4 +1,4 @@
-"""A backend is a row of data that says how one kind of server is launched."""
+"""A backend is a row of data that says how one kind of server is launched, and in what words."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +22,10 @@ class Backend:
     """Both in the server's own spelling, and empty where the family does not say."""
     tool_switch: str
     """A flag without which the tool parser is not used."""
+    reasoning_field: str
+    """Of a chat message."""
+    greedy_fix: str
+    """What to do about a server that is greedy at any temperature."""
     key_variable: str
     keyed_start: tuple[str, ...]
     """Statements for `python -c` that start the server with the key in `key_variable`, and never
@@ -46,6 +50,9 @@ SGLANG = Backend(
     reasoning_parser=lambda family: family.reasoning_parser,
     tool_parser=lambda family: family.tool_call_parser,
     tool_switch="",
+    reasoning_field="reasoning_content",
+    greedy_fix="SGLang verifies a draft greedily on AMD GPUs and on the CPU. Start it without the "
+    "draft, or with --speculative-use-rejection-sampling.",
     key_variable="SGLANG_API_KEY",
     # It takes its key only as a flag, which `ps` shows to everyone, and 0.5.9 logs it. So the
     # flag is added inside the process, and taken out of each log record.
@@ -74,6 +81,9 @@ VLLM = Backend(
     reasoning_parser=lambda family: family.vllm_reasoning_parser or "",
     tool_parser=lambda family: family.vllm_tool_parser or "",
     tool_switch="--enable-auto-tool-choice",
+    reasoning_field="reasoning",
+    greedy_fix="Start it without --speculative-config and --logits-processors, and check that no "
+    "proxy sets the temperature.",
     key_variable="VLLM_API_KEY",
     # It reads the variable itself, and serves anyone if that is empty.
     keyed_start=(

@@ -7,6 +7,7 @@ from draftset.servers.checkup import Expected, Probe
 from draftset.servers.identity import Identity, recognise
 from draftset.servers.info import ServerInfo
 from draftset.servers.logprobs import continuations
+from draftset.servers.parser_probes import backend_of
 from draftset.servers.probe_client import SECONDS, ProbeClient
 
 _STORIES = ["Once upon a time,", "Here are some random words:"]
@@ -52,8 +53,7 @@ async def probe_sampling(client: ProbeClient, expected: Expected, info: ServerIn
         "failed",
         f"At temperature 2 it took the likeliest token {len(choices)} times in a row, so it is "
         "greedy whatever the recipe says.",
-        "SGLang verifies a draft greedily on AMD GPUs and on the CPU. Start it without the draft, "
-        "or with --speculative-use-rejection-sampling.",
+        backend_of(info, expected).greedy_fix,
     )
 
 

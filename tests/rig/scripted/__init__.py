@@ -1,6 +1,7 @@
 """A scripted inference server, for the faults and the load that a real one cannot give on cue.
 
-It uses the tiny model's tokenizer and template, and tests/contract/ holds it to real SGLang.
+It uses the tiny model's tokenizer and template, and tests/contract/ holds it to real SGLang
+and vLLM.
 
     server = scripted(dialect="0.5.9", slots=8, ms_per_token=5)    # the pytest fixture
     with Scripted(reply_tokens=300, sigma=0.6, cap=900) as server:  # anywhere else

@@ -14,7 +14,7 @@ DRAFTS_PER_STEP = 3
 def refusal(error, path, settings):
     kind = "BadRequestError" if error.status == 400 else HTTPStatus(error.status).name
     details = {"message": error.message, "type": kind, "param": None, "code": error.status}
-    if settings.dialect == "vllm":
+    if settings.vllm:
         return {"error": details}
     if path == "/generate" and error.status == 400:
         return {"error": {"message": error.message}}
@@ -58,11 +58,11 @@ def completion(ask, result, told):
         "index": 0,
         "text": tokenizer.decode(ids),
         "finish_reason": {"nan": "error", "queued": "abort"}.get(result.finish, result.finish),
-        "stop_reason": None,
+        "stop_reason": STOP if result.finish == "stop" else None,
         "prompt_token_ids": None if told else ask.prompt.ids,
         "token_ids": ids,
     }
-    return {"object": "text_completion", "choices": [choice], "usage": None}
+    return {"object": "text_completion", "choices": [choice]}
 
 
 def usage(ask, result):
@@ -117,9 +117,12 @@ def _as_vllm(reply, calls, body, ask, result, settings):
     choice, with_ids = reply["choices"][0], body.get("return_token_ids")
     message = choice["message"]
     message["reasoning"] = message.pop("reasoning_content")
-    message.update(content=message["content"] or None, tool_calls=calls or [])
+    message["content"] = message["content"] or None
+    if calls:
+        message["tool_calls"] = [{k: call[k] for k in ("id", "type", "function")} for call in calls]
     del choice["matched_stop"]
-    choice.update(stop_reason=None, token_ids=result.speech.ids if with_ids else None)
+    stop_reason = STOP if result.finish == "stop" else None
+    choice.update(stop_reason=stop_reason, token_ids=result.speech.ids if with_ids else None)
     reply["prompt_token_ids"] = ask.prompt.ids if with_ids else None
 
 
@@ -156,10 +159,11 @@ def _view(body, prompt, text, settings):
         found += parsers.cut_calls(text, len(found))
     calls = []
     for position, (name, own_index, arguments) in enumerate(found):
-        index = own_index if settings.old else position
+        index = own_index if settings.old or settings.vllm else position
+        earlier = 0 if settings.vllm else prompt.calls_so_far
         calls.append(
             {
-                "id": f"functions.{name}:{prompt.calls_so_far + index}",
+                "id": f"functions.{name}:{earlier + index}",
                 "index": index,
                 "type": "function",
                 "function": {"name": name, "arguments": arguments},

@@ -72,6 +72,10 @@ def old_load(engine):
     return [{"dp_rank": None, "num_tokens": _used_tokens(engine), **counts}]
 
 
+def vllm_version(engine):
+    return {"version": "0.32.0"}
+
+
 def vllm_metrics(engine):
     gauges = {
         "num_requests_running": len(engine.slots.running),
@@ -132,7 +136,7 @@ _SGLANG = {
 PAGES = {
     "1.0.1": _SGLANG,
     "0.5.9": _SGLANG | {"/get_load": old_load},
-    "vllm": {"/v1/models": models, "/metrics": vllm_metrics},
+    "vllm": {"/v1/models": models, "/metrics": vllm_metrics, "/version": vllm_version},
     "bare": {"/v1/models": models},
     "router": {
         "/v1/models": models,

@@ -68,15 +68,11 @@ def _totals(prompt, completion):
 
 
 def _vllm_refusal(prompt, completion, context):
-    if prompt >= context:
-        return (
-            f"This model's maximum context length is {context} tokens. However, your request has"
-            f" {prompt} input tokens. Please reduce the length of the input messages."
-        )
-    if prompt + completion > context:
-        return (
-            f"'max_tokens' or 'max_completion_tokens' is too large: {completion}. This model's"
-            f" maximum context length is {context} tokens and your request has {prompt} input"
-            f" tokens ({completion} > {context} - {prompt})."
-        )
+    """Prompt and reply together may be too long: the reply is then cut."""
+    if completion > context:
+        return f"max_tokens={completion} cannot be greater than max_model_len={context}."
+    if prompt > context:
+        return f"This model's maximum context length is {context} tokens."
+    if prompt == context:
+        return "max_tokens must be at least 1, got 0."
     return None

@@ -13,7 +13,7 @@ from aiohttp import web
 from tests.rig.background import reset
 from tests.rig.scripted import bodies, information, limits, model, parsers
 from tests.rig.scripted.engine import Ask
-from tests.rig.scripted.prompts import Prompt, Refusal, tokenizer
+from tests.rig.scripted.prompts import Prompt, Refusal, offered_tools, tokenizer
 from tests.rig.scripted.settings import Rule
 from tests.rig.scripted.streams import DONE, Stream, event
 
@@ -23,6 +23,9 @@ COMPLETIONS = "/v1/completions"
 OPEN_PATHS = ("/health", "/health_generate", "/metrics")
 DROPPED_BY_THE_ROUTER = ("rid", "return_token_ids", "return_meta_info", "return_prompt_token_ids")
 ROUTERS_PLAIN_TEXT_PAGES = ("/v1/models", "/get_server_info")  # JSON, but not labelled so
+NO_AUTO_TOOLS = (
+    '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+)
 SAMPLING_KEYS = {
     *("max_new_tokens", "min_new_tokens", "n", "temperature", "top_p", "top_k", "min_p"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "sampling_seed"),
@@ -63,7 +66,9 @@ class Server:
             "1.0.1": worker,
             "0.5.9": worker,
             "router": {CHAT: self._chat, COMPLETIONS: self._complete, "/generate": self._generate},
-            "vllm": {CHAT: self._chat, COMPLETIONS: self._complete},
+            "vllm": {
+                path: worker[path] for path in (CHAT, COMPLETIONS, "/tokenize", "/detokenize")
+            },
             "bare": {CHAT: self._chat},
         }
 
@@ -97,7 +102,8 @@ class Server:
         if path.startswith("/control/"):
             return await self._control(request)
         authorized = request.headers.get("Authorization") == f"Bearer {settings.api_key}"
-        if settings.api_key and not authorized and path not in OPEN_PATHS:
+        is_open = not path.startswith("/v1") if settings.vllm else path in OPEN_PATHS
+        if settings.api_key and not authorized and not is_open:
             return respond({"error": "Unauthorized"}, 401)
         if path in ("/health", "/health_generate"):
             text = "OK" if settings.dialect == "router" else ""
@@ -129,6 +135,8 @@ class Server:
             body = {key: value for key, value in body.items() if key not in DROPPED_BY_THE_ROUTER}
         if settings.dialect == "vllm" and body.get("model") not in (None, settings.model):
             raise Refusal(404, f"The model `{body['model']}` does not exist.")
+        if settings.vllm and offered_tools(body) and not settings.tool_call_parser:
+            raise Refusal(400, NO_AUTO_TOOLS)
         max_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
         prompt = limits.truncated(Prompt.from_chat(body, settings), max_tokens, settings)
         ask = Ask(CHAT, _rid(body), prompt, params, max_tokens, body.get("seed"))
@@ -214,10 +222,15 @@ class Server:
         elif settings.old:
             raise Refusal(400, "1 validation error: ('body', 'prompt'): Field required")
         else:
+            if settings.vllm:  # unlike its chat, this knows a history's reasoning by one name only
+                for message in body.get("messages", ()):
+                    message["reasoning_content"] = message.get("reasoning")
             ids = Prompt.from_chat(body, settings).ids
         return respond({"tokens": ids, "count": len(ids), "max_model_len": settings.context})
 
     async def _detokenize(self, request, body):
+        if self.engine.settings.vllm:
+            return respond({"prompt": tokenizer.decode(body["tokens"], skip_special_tokens=False)})
         skip = body.get("skip_special_tokens", True)
         return respond({"text": tokenizer.decode(body["tokens"], skip_special_tokens=skip)})
 

@@ -57,6 +57,10 @@ class Settings:
     def old(self):
         return self.dialect == "0.5.9"
 
+    @property
+    def vllm(self):
+        return self.dialect == "vllm"
+
 
 @dataclass
 class Rule:
