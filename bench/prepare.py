@@ -1,6 +1,6 @@
 """How long preparing prompts takes, and in how much memory.
 
-    python bench/prepare.py [PROMPTS ...]        (default: 88000 880000)
+    python bench/prepare.py [PROMPTS ...] [--against CHECKOUT]        (default: 88000 880000)
 
 It writes ten made-up datasets in the shapes, formats and proportions of
 examples/kimi-k2.5-88k.yaml. Then each of these runs in a fresh process:
@@ -12,14 +12,20 @@ examples/kimi-k2.5-88k.yaml. Then each of these runs in a fresh process:
     stream     reads the selected conversations back
     sample     prepares all ten as one source with `limit: 10000`
 
+With --against, only `prepare` runs: five times with this code and five with that of another
+checkout, taking turns, so that both meet the same load on the machine.
+
 Targets: 88,000 prompts in under 30 s and 1 GB; ten times as many in at most twelve times as
 long and 2 GB.
 """
 
+import argparse
 import json
 import multiprocessing
 import random
 import resource
+import shutil
+import statistics
 import string
 import sys
 import time
@@ -185,7 +191,35 @@ def in_a_fresh_process(step, *arguments):
         return pool.submit(measured, step, *arguments).result()
 
 
+def digests(folder):
+    return [selection.digest for selection in selections(folder)]
+
+
+def side_by_side(folder, checkout):
+    sides = {"this": sys.path, "other": [str(checkout / "src"), *sys.path]}
+    runs = {side: [] for side in sides}
+    for _ in range(5):
+        for side, path in sides.items():
+            shutil.rmtree(folder / "out", ignore_errors=True)
+            sys.path = path  # a spawned process takes it over
+            runs[side].append(run := in_a_fresh_process(digests, folder))
+            print(f"{side:19}{run[1]:9.2f}{run[2]:9.2f}{run[3]:9.0f}", flush=True)
+    sys.path = sides["this"]
+    pairs = list(zip(*runs.values(), strict=True))
+    wall, cpu = (statistics.median(other[n] / this[n] for this, other in pairs) for n in (1, 2))
+    print(
+        f"In the median pair, the other takes {wall:.2f} times as long and {cpu:.2f} times the CPU."
+    )
+    print("Both select the same rows." if pairs[0][0][0] == pairs[0][1][0] else "The rows differ.")
+
+
 def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("prompts", type=int, nargs="*", default=[88_000, 880_000])
+    parser.add_argument("--against", type=Path)
+    arguments = parser.parse_args()
+    if arguments.against and not (arguments.against / "src/draftset").is_dir():
+        parser.error(f"{arguments.against} is not a checkout of draftset")
     steps = {
         "baseline": parse_only,
         "prepare": prepare_all,
@@ -193,11 +227,14 @@ def main():
         "stream": stream,
         "sample": sample,
     }
-    for prompts in map(int, sys.argv[1:] or (88_000, 880_000)):
+    for prompts in arguments.prompts:
         with TemporaryDirectory(prefix="draftset-bench-") as scratch:
             size, *_ = in_a_fresh_process(write_sources, Path(scratch), prompts)
             print(f"\n{prompts:,} prompts in {size / 1e6:,.0f} MB of files")
             print(f"{'':10}{'rows':>9}{'wall s':>9}{'CPU s':>9}{'peak MB':>9}")
+            if arguments.against:
+                side_by_side(Path(scratch), arguments.against)
+                continue
             for name, step in steps.items():
                 count, wall, cpu, peak = in_a_fresh_process(step, Path(scratch))
                 print(f"{name:10}{count:9,}{wall:9.2f}{cpu:9.2f}{peak:9.0f}", flush=True)

@@ -27,6 +27,12 @@ def recorded_turns(messages, max_turns):
     return turns_of(SimpleNamespace(messages=messages), settings)
 
 
+def test_all_that_precedes_the_first_question_is_shown_as_under_recorded_history():
+    source = [{"role": "system", "content": "s"}, *exchange(a="1"), answer("Welcome."), user("q")]
+    shown = RegeneratedTurns(source, None).messages(None, KIMI)
+    assert len(shown) == 5 and shown == recorded_turns(source, None)[0].messages(None, KIMI)
+
+
 def test_a_cut_reply_ends_a_regenerated_conversation():
     source = [user("q"), answer("a"), user("next")]
     assert not RegeneratedTurns(source, None).advance([], cut=True)
@@ -123,6 +129,23 @@ class TestOnBothEngines:
         assert [each["turn"] for each in rows] == [0, 1, 2]
         assert "<think></think>Recorded.<|im_end|>" in text_of(project, rows[2]["input_ids"])
         assert results_in(project, rows[2]["input_ids"]) == [("functions.a:0", "A1")]
+
+    async def test_consecutive_user_messages_are_answered_once(self, project, server):
+        source = user("Do this:"), user("sort."), answer("Recorded."), user("Do more"), user("now.")
+        project.prompts("chat", [row(*source)])
+        assert [each["turn"] for each in await run(project)] == [0, 1]
+        assert [r["user"] for r in asked(server)] == ["Do this:\n\nsort.", "Do more\n\nnow."]
+
+    async def test_an_opening_answer_is_context_and_takes_no_reply_made_without_it(
+        self, project, server
+    ):
+        project.prompts("chat", [row(user("Do it"))])
+        await run(project)
+        project.prompts("chat", [row(answer("Welcome."), user("Do it"))])
+        (only,) = await run(project)
+        _, request = asked(server)
+        assert "Welcome." in text_of(project, request["prompt_ids"])
+        assert supervised(only) == [request["output_ids"]]
 
     async def test_raising_max_turns_asks_only_for_the_later_turns(self, project, server):
         project.prompts("chat", [{"turns": [f"Do {n}" for n in range(4)]}], max_turns=2)

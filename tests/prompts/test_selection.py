@@ -175,6 +175,13 @@ def test_a_copy_is_found_anywhere_in_a_long_message(output):
     assert selection.skipped == {"contaminated": 1}
 
 
+def test_copies_keep_their_places_among_many_other_rows(output):
+    rows = [{"id": n, "prompt": f"“{SUM}”" if n % 7 == 0 else f"Row {n} " * n} for n in range(300)]
+    rows[1] = {}
+    selection = one(output, rows, recipe={"decontaminate": write("eval.jsonl", [SUM])})
+    assert set(map(int, ids(selection, output))) == {n for n in range(2, 300) if n % 7}
+
+
 def test_an_evaluations_boilerplate_is_not_contamination(output):
     rows = [{"prompt": f"Add {n} and {n}.{SUFFIX}"} for n in range(20)]
     recipe = {"decontaminate": write("eval.jsonl", rows)}

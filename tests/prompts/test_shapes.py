@@ -37,6 +37,7 @@ BRIEF = say("system", "Be brief.")
         ({"turns": ["Hi", "Hi"]}, [HI, HI]),
         ({"question": [[BRIEF, HI], [HI]]}, [BRIEF, HI, HI]),
         ({"system": "Be brief.", "conversations": [{"from": "human", "value": "Hi"}]}, [BRIEF, HI]),
+        ({"messages": [HI, BRIEF, HI, HELLO]}, [BRIEF, say("user", "Hi\n\nHi"), HELLO]),
         ({"body": {"model": "m", "messages": [BRIEF, HI]}}, [BRIEF, HI]),
         ({"responses_create_params": {"instructions": "Be brief.", "input": "Hi"}}, [BRIEF, HI]),
         (

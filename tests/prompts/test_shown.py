@@ -38,6 +38,21 @@ def test_a_single_turn_has_one_digest_in_any_shape_and_with_any_answer():
     assert len({digest for row in rows for digest in digests(row)}) == 1
 
 
+def test_a_request_in_two_messages_has_no_digest_of_two_turns_or_of_its_first_half():
+    split = {"messages": [say("user", "Hi"), say("user", "Why?"), say("assistant", "So.")]}
+    regenerated, recorded = digests(split)
+    assert regenerated == convert({"prompt": "Hi\n\nWhy?"}).digest
+    assert regenerated != recorded == convert({"turns": ["Hi", "Why?"]}).digest
+
+
+def test_an_opening_answer_counts_under_either_history_unless_it_is_empty():
+    def opened_by(text):
+        return digests({"messages": [say("assistant", text), say("user", "Hi")]})
+
+    assert len({*opened_by("Welcome."), *opened_by("Ahoy."), opened_by("")[0]}) == 3
+    assert opened_by("")[0] == convert({"prompt": "Hi"}).digest
+
+
 def test_call_ids_and_the_last_answer_never_count():
     assert digests(loop()) == digests(loop(call_id="b", last="No."))
 

@@ -20,13 +20,14 @@ def parquet_rows(file: SourceFile) -> Rows:
         file.binary() as data,
         pq.ParquetFile(data, buffer_size=1 << 20, pre_buffer=False) as table,
     ):
-        yield from enumerate(_rows(_parquet_batches(table)), 1)
+        yield from enumerate(_rows(table.schema_arrow, _parquet_batches(table)), 1)
 
 
 def arrow_rows(file: SourceFile) -> Rows:
     """The stream format, which `datasets` saves."""
     with file.binary() as data:
-        yield from enumerate(_rows(pa.ipc.open_stream(data)), 1)
+        stream = pa.ipc.open_stream(data)
+        yield from enumerate(_rows(stream.schema, stream), 1)
 
 
 def _parquet_batches(table: Any) -> Iterator[Any]:
@@ -37,16 +38,15 @@ def _parquet_batches(table: Any) -> Iterator[Any]:
         yield from table.iter_batches(size, row_groups=[index], use_threads=False)
 
 
-def _rows(batches: Iterable[Any]) -> Iterator[Any]:
-    schema, nested = None, []
+def _rows(schema: Any, batches: Iterable[Any]) -> Iterator[Any]:
+    nested = [field.name for field in schema if _depth(field.type) > _FLAT]
+    # Asking for dicts makes the conversion several times slower.
+    maps = "strict" if any("map<" in str(field.type) for field in schema) else None
     for batch in batches:
-        if batch.schema != schema:
-            schema = batch.schema
-            nested = [field.name for field in schema if _depth(field.type) > _FLAT]
         rows: Iterable[Any] = (_row(batch.slice(index, 1)) for index in range(len(batch)))
         if batch.nbytes <= _BATCH_BYTES:
             with suppress(ValueError, OverflowError, KeyError):  # then one by one finds the row
-                rows = batch.to_pylist(maps_as_pydicts="strict")
+                rows = batch.to_pylist(maps_as_pydicts=maps)
         yield from (_unpadded_row(row, nested) for row in rows) if nested else rows
 
 

@@ -8,10 +8,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from draftset.prompts.reading import RowCounts, read_located
+from draftset.prompts.sieve import Sieve
 from draftset.prompts.sources import locate
 from draftset.recipe.dataset import SourceSettings
 from draftset.records import Conversation
@@ -22,9 +24,14 @@ _MOST_SHARERS = 10  # a run in more evaluation prompts is their boilerplate
 _PIECE = 200_000  # characters of a message that are split into words at a time
 _OVERLAP = 200
 # Scripts that put no space between words count each character as one.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
-_PUNCTUATION = bytes(c if chr(c).isalnum() or chr(c) == "_" else 32 for c in range(256))
+_SCRIPTS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = re.compile(f"([{_SCRIPTS}])")
+_NO_WORD = re.compile(f"[^\\w {_SCRIPTS}]+")
+# Only the stretches around such characters need the slow way.
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f](?:[\0-\x7f]{0,40}+[^\0-\x7f]++)*+")
+_FOLDED = bytes(
+    c if c > 127 or chr(c).isalnum() or chr(c) == "_" else 32 for c in range(256)
+).lower()
 
 
 class EvaluationPrompts:
@@ -35,20 +42,37 @@ class EvaluationPrompts:
                 self._whole.setdefault(tuple(_words(prompt)), place)
         self._whole.pop((), None)
         self._places = list(self._whole.values())
+        self._sieve = Sieve([" ".join(words).encode() for words in self._whole], _RUN, _FEWEST_RUNS)
+
+    def copied_by(self, conversations: list[Conversation]) -> dict[int, str]:
+        """The place of the evaluation prompt that each copies, if it does, by its own place."""
+        if not self._whole:
+            return {}
+        asked = [
+            (number, message["content"])
+            for number, conversation in enumerate(conversations)
+            for message in conversation.messages
+            if message["role"] == "user"
+        ]
+        copies: dict[int, str] = {}
+        for index in self._sieve.held_back([_spaced(text) for _, text in asked]):
+            number, text = asked[index]
+            if number not in copies and (place := self._match(text)):
+                copies[number] = place
+        return copies
+
+    @cached_property
+    def _sharers(self) -> dict[int, tuple[int, ...]]:
+        """The evaluation prompts that hold each run."""
         sharers: dict[int, tuple[int, ...]] = {}
         for index, words in enumerate(self._whole):
             for run in set(_runs(words)):
                 sharers[run] = (*sharers.get(run, ())[:_MOST_SHARERS], index)
-        self._sharers = {run: of for run, of in sharers.items() if len(of) <= _MOST_SHARERS}
-        self._sizes = Counter(chain.from_iterable(self._sharers.values()))
+        return {run: of for run, of in sharers.items() if len(of) <= _MOST_SHARERS}
 
-    def copied_by(self, conversation: Conversation) -> str | None:
-        """The place of the evaluation prompt that it copies."""
-        if self._whole:
-            for message in conversation.messages:
-                if message["role"] == "user" and (place := self._match(message["content"])):
-                    return place
-        return None
+    @cached_property
+    def _sizes(self) -> Counter[int]:
+        return Counter(chain.from_iterable(self._sharers.values()))
 
     def _match(self, text: str) -> str | None:
         shared: set[int] = set()
@@ -56,9 +80,7 @@ class EvaluationPrompts:
             words = tuple(_words(text[start : start + _PIECE + _OVERLAP]))
             if len(text) <= _PIECE and words in self._whole:
                 return self._whole[words]
-            # A copy shares runs in a row, so every third run is enough to clear most text.
-            if not self._sharers.keys().isdisjoint(_runs(words, step=3)):
-                shared |= self._sharers.keys() & _runs(words)
+            shared |= self._sharers.keys() & _runs(words)
         hits = Counter(index for run in shared for index in self._sharers[run]) if shared else {}
         copied = [i for i, n in hits.items() if n >= max(self._sizes[i] / 2, _FEWEST_RUNS)]
         return self._places[min(copied)] if copied else None
@@ -77,11 +99,20 @@ def _first_prompts(
 
 
 def _words(text: str) -> list[str]:
-    if text.isascii():  # the same words, several times faster
-        return text.lower().encode().translate(_PUNCTUATION).decode().split()
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return _spaced(text).decode().split()
 
 
-def _runs(words: tuple[str, ...], step: int = 1) -> Iterator[int]:
+def _spaced(text: str) -> bytes:
+    """Its words in lower case, with spaces for all else."""
+    if not text.isascii():
+        text = _BEYOND_ASCII.sub(_spaced_out, unicodedata.normalize("NFKC", text).casefold())
+    return text.encode().translate(_FOLDED)
+
+
+def _spaced_out(found: re.Match[str]) -> str:
+    return _NO_WORD.sub(" ", " ".join(_UNSPACED.split(found[0])))
+
+
+def _runs(words: tuple[str, ...]) -> Iterator[int]:
     """As hashes, which are smaller and faster. They never leave this process."""
-    return map(hash, zip(*[words[start::step] for start in range(_RUN)], strict=False))
+    return map(hash, zip(*[words[start:] for start in range(_RUN)], strict=False))

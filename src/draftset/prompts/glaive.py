@@ -11,7 +11,7 @@ from typing import Any
 
 from draftset.prompts.skips import Skip, quoted
 
-_SPEAKER = re.compile(r"(?:\A|(?<=\n\n))(USER|ASSISTANT|FUNCTION RESPONSE): ?")
+_SPEAKER = re.compile(r"\n\n(USER|ASSISTANT|FUNCTION RESPONSE): ?")
 _ROLES = {"USER": "user", "ASSISTANT": "assistant", "FUNCTION RESPONSE": "tool"}
 _TOOLS_FOLLOW = " with access to the following functions. Use them if required -"
 _QUOTED_ARGUMENTS = re.compile(r"""("arguments":\s*)'(.*)'\s*\}\Z""", re.DOTALL)
@@ -24,9 +24,9 @@ def split_system(text: str) -> tuple[str, str]:
 
 
 def split_chat(text: str) -> list[dict[str, Any]]:
-    before, *pieces = _SPEAKER.split(text.strip())
+    before, *pieces = _SPEAKER.split(f"\n\n{text.strip()}")
     if before:
-        raise Skip("malformed", f"the chat does not start with `USER:`: {quoted(before)}")
+        raise Skip("malformed", f"the chat does not start with `USER:`: {quoted(before.strip())}")
     return [_message(*turn) for turn in zip(pieces[::2], pieces[1::2], strict=True)]
 
 

@@ -27,6 +27,8 @@ def result_message(content: str, call_id: Any = None, name: Any = None) -> Messa
 
 def unwrapped(text: str, call_id: str | None = None) -> Message | None:
     """A result written as {"name": ..., "content": ...}, perhaps with a `tool_call_id`."""
+    if "name" not in text:
+        return None
     with suppress(ValueError):
         match literals.parse(text):
             case {"name": str(name), "content": data, **rest} if rest.keys() <= {"tool_call_id"}:
@@ -106,7 +108,8 @@ def _answer(waiting: list[tuple[str, dict[str, Any]]], results: list[Message]) -
 
 def _one_per_call(results: list[Message], calls: list[str]) -> list[Message]:
     """Some sources answer parallel calls with a single message that lists the results."""
-    if len(results) == 1 and not (results[0]["id"] or results[0]["name"]):
+    is_bare = len(results) == 1 and not (results[0]["id"] or results[0]["name"])
+    if is_bare and (len(calls) != 1 or "name" in results[0]["content"]):
         with suppress(ValueError):
             texts = list(map(as_text, literals.parse_several(results[0]["content"])))
             named = [result for text in texts if (result := unwrapped(text))]

@@ -27,6 +27,7 @@ from draftset.storage import Folder
 
 # Raise it when a row would be read or stored differently: every source is then read again.
 RULES_VERSION = 3
+_BUFFER = 1 << 20
 
 
 class Prepared(BaseModel, frozen=True):
@@ -125,7 +126,7 @@ class _Preparation:
     def _prepare_in(self, scratch: Path) -> Prepared:
         facts: dict[str, FileFacts] = {}
         notes = Notes(self._source)
-        with (scratch / "spool").open("w+b") as spool:
+        with (scratch / "spool").open("w+b", buffering=_BUFFER) as spool:
             ordering = Ordering(spool, self._seed, self._depth)
             counts = self._read_into(ordering, scratch / "skips", facts, notes)
             held = _write_rows(ordering, scratch / "rows", scratch / "index")
@@ -160,9 +161,7 @@ class _Preparation:
         screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
         counts = RowCounts(self.settings.source)
         with skips_path.open("w", encoding="utf-8") as skips:
-            for place, _, outcome in read_located(self._source, self.settings, facts, notes):
-                if isinstance(outcome, Conversation):
-                    outcome = screen(outcome)
+            for place, outcome in screen(read_located(self._source, self.settings, facts, notes)):
                 counts.count(place, outcome)
                 if isinstance(outcome, Conversation):
                     ordering.add(outcome)

@@ -1,0 +1,52 @@
+"""Clears, many at a time, the texts that share too few runs of words with a set of others.
+
+It may hold back a text that shares none, but never clears one that shares enough.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+_MOST_BITS = 26
+
+
+class Sieve:
+    """A text is UTF-8, with only spaces between its words."""
+
+    def __init__(self, texts: list[bytes], run: int, fewest: int) -> None:
+        self._run, self._fewest = run, fewest
+        runs = self._runs(texts)[0]
+        bits = min((len(runs) * 32).bit_length() + 1, _MOST_BITS)
+        self._shift = np.uint64(64 - bits)
+        self._table = np.zeros(1 << bits, np.bool_)  # a Bloom filter, with two places for a run
+        self._table[self._places(runs)] = self._table[self._places(runs * _MIX)] = True
+
+    def held_back(self, texts: list[bytes]) -> list[int]:
+        """The places of those with `fewest` known runs, or with no run that is not known."""
+        runs, firsts = self._runs(texts)
+        likely = np.flatnonzero(self._table.take(self._places(runs)))
+        known = likely[self._table.take(self._places(runs[likely] * _MIX))]
+        shared = np.diff(np.searchsorted(known, firsts))
+        enough = np.minimum(self._fewest, np.diff(firsts) - self._run + 1)
+        return np.flatnonzero(shared >= enough).tolist()
+
+    def _places(self, runs: NDArray[np.uint64]) -> NDArray[np.int64]:
+        return (runs >> self._shift).view(np.int64)
+
+    def _runs(self, texts: list[bytes]) -> tuple[NDArray[np.uint64], NDArray[Any]]:
+        """A hash of the run that starts at each word, and the number of each text's first word."""
+        joined = b" ".join([b"", *texts, b" " * 8])
+        in_word = np.frombuffer(joined, np.uint8) != ord(" ")
+        edges = np.flatnonzero(in_word[1:] != in_word[:-1]) + 1
+        starts, lengths = edges[::2], edges[1::2] - edges[::2]
+        eight_bytes_at = np.ndarray(len(joined) - 7, "<u8", joined, strides=(1,))
+        words = eight_bytes_at[starts] & _FIRST_BYTES.take(lengths, mode="clip")
+        runs = np.zeros(max(len(words) - self._run + 1, 0), np.uint64)
+        for step in range(self._run):
+            runs += words[step : step + len(runs)]
+            runs *= _MIX
+        offsets = np.cumsum([1, *(len(text) + 1 for text in texts)])
+        return runs, np.searchsorted(starts, offsets)
