@@ -75,11 +75,7 @@ def test_a_run_launches_vllm_with_a_key_and_a_template_of_its_own_and_publishes(
     (log,) = tmp_path.glob("state/**/*.log")
     assert "GET /health" in log.read_text() and KEY not in log.read_text() + said
     (server,) = cli_project.release().manifest.provenance.servers
-    assert (server["backend"], server["engine"], server["rendered_by"]) == (
-        "vllm",
-        "native",
-        "server",
-    )
+    assert (server["backend"], server["engine"], server["own_template"]) == ("vllm", "native", True)
     assert len(rows := texts(cli_project)) == 60
     assert all(text.startswith(opening) and text.endswith("<|im_end|>") for text in rows)
 
@@ -92,7 +88,8 @@ def test_a_run_launches_vllm_with_a_key_and_a_template_of_its_own_and_publishes(
     ],
 )
 def test_sglangs_words_are_refused_before_any_load(project, args, fix):
-    launcher = project.set(server=launching(*args.split())).open().launch.launcher
+    project.set(server=launching(*args.split())).prompts("chat", 1)
+    launcher = project.open().launch.launcher
     try:
         with pytest.raises(InputError, match=fix):
             launcher.up()

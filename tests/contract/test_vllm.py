@@ -1,10 +1,16 @@
 """The scripted server's vllm dialect, beside real vLLM."""
 
+import asyncio
+import re
+from contextlib import aclosing
 from itertools import accumulate
 
 import pytest
 
-from draftset.records import Call
+from draftset.records import Call, as_ids
+from draftset.servers.connection import Connection
+from draftset.servers.id_routes import CompletionsRoute, IdRequest
+from draftset.servers.info import read_info, read_load
 from draftset.servers.requests import prompt_fields
 from tests.contract.conftest import TINY_CONTEXT, Twins
 from tests.contract.test_chat import HISTORIES, REQUESTS, TOOL_LOOP
@@ -105,6 +111,30 @@ def test_the_edge_of_the_context_is_in_the_same_place(healthy, room, max_tokens)
         assert scripted["usage"] == narrowed(real["usage"], scripted["usage"])
     else:
         assert real["error"]["message"].startswith(scripted["error"]["message"])
+
+
+async def test_hanging_up_ends_a_request_although_there_is_no_route_to_abort_it(healthy):
+    healthy.script.rule(reply_tokens=2000, fault="stall")
+    sampling = {"temperature": 0, "ignore_eos": True}
+    for server in healthy:
+        async with Connection(server.url) as connection:
+            route = CompletionsRoute(connection, True, server.model)
+            info, before = await read_info(connection), finished(server)
+            async with aclosing(
+                route.chunks(IdRequest(as_ids(PROMPT), sampling, 2000, [], 8))
+            ) as chunks:
+                await anext(chunks)
+                while not (await read_load(connection, info, 30)).running:
+                    await asyncio.sleep(0.02)
+            while (await read_load(connection, info, 30)).running:
+                await asyncio.sleep(0.02)
+        assert finished(server) == before
+    assert finished(healthy.real)
+
+
+def finished(server):
+    """Real vLLM's count of the requests that ran to their limit."""
+    return re.findall(r'success_total.*"length".* (.*)', server.send("/metrics")[1])
 
 
 def test_another_models_name_is_refused_alike(healthy):
