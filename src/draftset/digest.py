@@ -8,4 +8,13 @@ _canonical = msgspec.json.Encoder(order="sorted")
 
 def digest(*parts: object) -> str:
     """32 hex digits naming JSON-like values, whatever the order of their mappings' keys."""
-    return xxhash.xxh3_128_hexdigest(_canonical.encode(parts))
+    return digest_of(_canonical.encode(parts))
+
+
+def canonical(*parts: object) -> bytes:
+    """The text that `digest` hashes, for a caller that has another use for it too."""
+    return _canonical.encode(parts)
+
+
+def digest_of(canonical_text: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(canonical_text)

@@ -78,7 +78,7 @@ def _print_conversations(settings: "SourceSettings") -> None:
     notes = Notes(source)
     for folder in describe_unlisted(source.unlisted()):
         print(folder, file=sys.stderr)
-    for place, _, outcome in read_located(source, settings, notes=notes):
+    for place, _, outcome, *_ in read_located(source, settings, notes=notes):
         counts.count(place, outcome)
         if isinstance(outcome, Skip):
             print(f"{place}: {outcome}", file=sys.stderr)

@@ -44,13 +44,13 @@ class EvaluationPrompts:
         self._places = list(self._whole.values())
         self._sieve = Sieve([" ".join(words).encode() for words in self._whole], _RUN, _FEWEST_RUNS)
 
-    def copied_by(self, conversations: list[Conversation]) -> dict[int, str]:
-        """The place of the evaluation prompt that each copies, if it does, by its own place."""
+    def copied_by(self, conversations: dict[int, Conversation]) -> dict[int, str]:
+        """For each that copies an evaluation prompt, the place of that prompt."""
         if not self._whole:
             return {}
         asked = [
             (number, message["content"])
-            for number, conversation in enumerate(conversations)
+            for number, conversation in conversations.items()
             for message in conversation.messages
             if message["role"] == "user"
         ]
@@ -91,7 +91,9 @@ def _first_prompts(
 ) -> Iterator[tuple[str, str]]:
     """Later turns, such as "Now make it shorter", say nothing about the evaluation."""
     counts = RowCounts(source.source)
-    for place, _, outcome in read_located(locate(source, s3_options), source, needs_whole=False):
+    for place, _, outcome, *_ in read_located(
+        locate(source, s3_options), source, needs_whole=False
+    ):
         counts.count(place, outcome)
         if isinstance(outcome, Conversation):
             yield place, next(m["content"] for m in outcome.messages if m["role"] == "user")

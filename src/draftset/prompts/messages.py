@@ -1,5 +1,6 @@
 """A source's messages, in any dialect, as the messages of a Conversation."""
 
+from itertools import cycle
 from typing import Any, TypeAlias
 
 from draftset.prompts import pythonic, tags, tools
@@ -22,6 +23,9 @@ _SPEED_BENCH_PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURC
 def standardise(
     written: list[Any], declared: Any, recorded_history: bool
 ) -> tuple[list[Message], list[Tool]]:
+    if not declared and _is_plain_chat(written):
+        _check_prompts(written)
+        return [{"role": each["role"], "content": each["content"]} for each in written], []
     messages: list[Message] = []
     for entry in written:
         messages += [entry] if entry is NEXT_TURN else _read(entry)
@@ -50,6 +54,16 @@ def content_of(entry: Any) -> Any:
 def are_parts(value: Any) -> bool:
     """Blocks of one message's content, rather than messages or data."""
     return isinstance(value, list) and bool(value) and all(map(_is_block, value))
+
+
+def _is_plain_chat(written: list[Any]) -> bool:
+    """Questions and answers by turns, with nothing to convert. Most rows are, so it saves time."""
+    for entry, role in zip(written, cycle(("user", "assistant"))):
+        if type(entry) is not dict or len(entry) != 2 or entry.get("role") != role:
+            return False
+        if type(content := entry.get("content")) is not str or tags.opens_thought(content):
+            return False
+    return True
 
 
 def _is_block(value: Any) -> bool:

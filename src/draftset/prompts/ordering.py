@@ -28,12 +28,12 @@ class Ordering:
         self._last_rank = b"\xff" * _RANK.itemsize
         self._next_review = 2 * depth if depth else None
 
-    def add(self, conversation: Conversation) -> None:
+    def add(self, conversation: Conversation, encoded: bytes) -> None:
         rank = bytes.fromhex(digest(self._seed, conversation.digest))
         self._every_rank += rank
         if rank > self._last_rank:
             return
-        size = self._spool.write(msgspec.json.encode(conversation))
+        size = self._spool.write(encoded)
         self._ranks += rank
         self._offsets.append(self._offsets[-1] + size)
         self._has_tools.append(bool(conversation.tools))

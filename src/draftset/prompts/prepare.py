@@ -28,6 +28,10 @@ from draftset.storage import Folder
 # Raise it when a row would be read or stored differently: every source is then read again.
 RULES_VERSION = 3
 _BUFFER = 1 << 20
+# Level 1 with a small table: up to twice as fast, for a file that is a sixth larger.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
+    1, hash_log=11, min_match=7, write_checksum=1
+)
 
 
 class Prepared(BaseModel, frozen=True):
@@ -158,13 +162,14 @@ class _Preparation:
         self, ordering: Ordering, skips_path: Path, facts: dict[str, FileFacts], notes: Notes
     ) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
-        screen = Screen(self._control_tokens, self.settings.history == "recorded", evaluations)
+        screen = Screen(self._control_tokens, evaluations)
         counts = RowCounts(self.settings.source)
         with skips_path.open("w", encoding="utf-8") as skips:
-            for place, outcome in screen(read_located(self._source, self.settings, facts, notes)):
+            readings = read_located(self._source, self.settings, facts, notes)
+            for place, _, outcome, _, whole in screen(readings):
                 counts.count(place, outcome)
                 if isinstance(outcome, Conversation):
-                    ordering.add(outcome)
+                    ordering.add(outcome, whole)
                 else:
                     skips.write(f"{place}: {outcome}\n")
         counts.check()
@@ -177,7 +182,7 @@ def _reading_settings(settings: SourceSettings) -> str:
 
 def _write_rows(ordering: Ordering, rows_path: Path, index_path: Path) -> int:
     count = 0
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
     with compressor.stream_writer(rows_path.open("wb")) as rows, index_path.open("wb") as index:
         for rank, row, has_tools in ordering.rows():
             rows.write(row + b"\n")

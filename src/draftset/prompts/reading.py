@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
+from draftset.digest import digest_of
 from draftset.errors import InputError
 from draftset.prompts import skips
 from draftset.prompts.columnar import arrow_rows, parquet_rows
@@ -28,7 +29,7 @@ from draftset.prompts.messages import standardise
 from draftset.prompts.notes import Notes
 from draftset.prompts.shapes import Shapes
 from draftset.prompts.sheets import sheet_rows
-from draftset.prompts.shown import conversation_digest
+from draftset.prompts.shown import shown_text
 from draftset.prompts.skips import Skip, printable, quoted
 from draftset.prompts.sources import Source, locate
 from draftset.prompts.survey import FileFacts
@@ -51,9 +52,19 @@ class Entry(NamedTuple):
     outcome: Conversation | Skip
 
 
+class Reading(NamedTuple):
+    """An entry, and its conversation in the two encodings that preparing needs."""
+
+    place: str
+    row: dict[str, Any]
+    outcome: Conversation | Skip
+    shown: bytes = b""  # what the model is given
+    whole: bytes = b""
+
+
 def read(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Iterator[Entry]:
     """Every row in the source's order. Empty lines and a table's title and header are not rows."""
-    return read_located(locate(settings, s3_options), settings)
+    return (Entry(*each[:3]) for each in read_located(locate(settings, s3_options), settings))
 
 
 def read_located(
@@ -63,7 +74,7 @@ def read_located(
     notes: Notes | None = None,
     *,
     needs_whole: bool = True,
-) -> Iterator[Entry]:
+) -> Iterator[Reading]:
     """`facts` gains an entry for each file that is read to its end."""
     notes = notes or Notes(source)
     shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
@@ -74,18 +85,18 @@ def read_located(
         for line, value in _rows(file, shapes, settings):
             place = f"{name}:{line}"
             row: dict[str, Any] = {}
-            outcome: Conversation | Skip
             try:
                 row = _as_row(value)
-                outcome = _conversation(row, shapes, recorded)
-                first = first or outcome.digest
-                notes.look_at(place, outcome)
+                conversation, shown, whole = _conversation(row, shapes, recorded)
+                first = first or conversation.digest
+                notes.look_at(place, conversation)
+                reading = Reading(place, row, conversation, shown, whole)
             except Skip as skip:
-                outcome = skip.with_traceback(None)
+                reading = Reading(place, row, skip.with_traceback(None))
             except ColumnsUnclear as error:
                 raise ColumnsUnclear(f"Cannot read {place}. {error}") from None
             rows += 1
-            yield Entry(place, row, outcome)
+            yield reading
         if facts is not None:
             with _naming_faults(name):
                 facts[name] = FileFacts.of(file, rows, first, isinstance(value, Skip))
@@ -175,16 +186,19 @@ def _as_row(value: Any) -> dict[str, Any]:
     raise Skip("malformed", f"the row is not an object: {quoted(value)}")
 
 
-def _conversation(row: dict[str, Any], shapes: Shapes, recorded: bool) -> Conversation:
+def _conversation(
+    row: dict[str, Any], shapes: Shapes, recorded: bool
+) -> tuple[Conversation, bytes, bytes]:
     own_id, written = shapes.read(row)
     messages, tools = standardise(*written, recorded)
     try:
-        size = len(msgspec.json.encode((own_id, messages, tools)))
+        digest = digest_of(shown := shown_text(messages, tools, recorded))
+        conversation = Conversation(own_id or digest[:16], digest, messages, tools)
+        whole = msgspec.json.encode(conversation)
     except UnicodeError:
         raise skips.bad_text() from None
     except TypeError as error:
         raise Skip("bad_tools", f"a tool holds what JSON cannot: {quoted(error)}") from None
-    if size > skips.MAX_ROW_SIZE:
+    if len(whole) > skips.MAX_ROW_SIZE:
         raise skips.too_large()
-    digest = conversation_digest(messages, tools, recorded)
-    return Conversation(own_id or digest[:16], digest, messages, tools)
+    return conversation, shown, whole

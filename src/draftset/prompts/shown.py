@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from draftset.digest import digest
+from draftset.digest import canonical
 from draftset.records import Message, Tool
 
 
@@ -45,8 +45,9 @@ def is_context(opening: Message) -> bool:
     return opening["role"] != "assistant" or bool(opening["content"]) or "tool_calls" in opening
 
 
-def conversation_digest(messages: list[Message], tools: list[Tool], recorded_history: bool) -> str:
-    return digest(tools, shown_messages(messages, recorded_history))
+def shown_text(messages: list[Message], tools: list[Tool], recorded_history: bool) -> bytes:
+    """As JSON. A conversation's digest is the hash of this."""
+    return canonical(tools, shown_messages(messages, recorded_history))
 
 
 def _shown_answer(message: Message) -> list[Any]:

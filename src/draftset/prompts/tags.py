@@ -16,6 +16,7 @@ _LEAD_IN = re.compile(
     r"You are a function calling AI model|# Tools\n|You are provided with function signatures"
 )
 _KIMI_TAGS = "<|im_system|>tool_declare<|im_middle|>", "<|im_end|>"
+_THOUGHT = re.compile(r"\s*<think>")
 _CALL_FORMAT = re.compile(r"Use the following pydantic model|For each function call")
 
 
@@ -38,9 +39,13 @@ def split_tools(system: str) -> tuple[str, list[Tool]]:
     return "\n\n".join(part.strip() for part in (before, after) if part.strip()), tools
 
 
+def opens_thought(text: str) -> bool:
+    return _THOUGHT.match(text) is not None
+
+
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning and the rest."""
-    if text.lstrip().startswith("<think>") and "</think>" in text:
+    if opens_thought(text) and "</think>" in text:
         reasoning, _, rest = text.lstrip().removeprefix("<think>").partition("</think>")
         return reasoning.strip(), rest.lstrip()
     return "", text
