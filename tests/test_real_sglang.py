@@ -1,15 +1,17 @@
 """The main job, through Prefect, against real SGLang of both versions."""
 
 import json
+import shutil
 import signal
 from collections import Counter
 
 import pytest
 
 from draftset.recipe.gates import GateSettings
-from tests.rig import SKIP_THINKING, needs
+from tests.rig import SKIP_THINKING, TINY_KIMI, needs
 from tests.rig.processes import answers, free_port
-from tests.rig.project import Project, command, wait_for
+from tests.rig.project import Project, block_on, command, wait_for
+from tests.rig.scripted.prompts import tokenizer
 from tests.rig.sglang import CPU_ARGS, VERSIONS
 
 pytestmark = pytest.mark.slow
@@ -127,6 +129,38 @@ def test_a_launched_server_with_the_wrong_parser_is_refused_and_stopped(cli_proj
         for project in projects:
             project.close()
             project.open().launch.launcher.down(asked=True)
+
+
+def test_a_model_with_no_template_is_rendered_by_its_server(project, sglang, tmp_path):
+    """With this parser, SGLang writes the prompts with its own code for DeepSeek-V3.2."""
+    folder = shutil.copytree(TINY_KIMI, tmp_path / "tiny_kimi")
+    (folder / "chat_template.jinja").unlink()
+    server = sglang("1.0.1", "kimi_k2", "deepseekv32", ("--model-path", str(folder)))
+    try:
+        project.set(model={"id": str(folder), "family": "kimi_k2"})
+        project.set(sampling={"temperature": 0})
+        project.prompts("chat", [{"turns": [f"what is {n}", "why"]} for n in range(6)])
+        rows = {}
+        ways = {"native": server, "chat": server, "auto": sglang.router(server.url)}
+        for engine, each in ways.items():
+            project.set(server={"urls": [each.url], "engine": engine})
+            block_on(project.set(output={"path": str(tmp_path / engine)}).run_flow())
+            rows[engine] = project.rows()
+    finally:
+        server.kill()
+    assert len(rows["native"]) == 12
+    assert rows["native"] == rows["auto"] == rows["chat"]  # whose ids are those that it served
+    assert all("Assistant" in tokenizer.decode(row["input_ids"]) for row in rows["native"])
+
+
+def test_a_router_that_lists_each_rank_is_read_and_used(project, sglang):
+    worker = sglang("1.0.1")
+    router = sglang.router(worker.url, args=("--dp-aware",))
+    project.set(server={"urls": [router.url]}).prompts("chat", 4)
+    assert block_on(project.generate()) == {}
+    (checkup,) = project.live_run.results.checkups
+    assert checkup.info.workers == [worker.url] and checkup.info.slots
+    assert len(project.publish().manifest.datasets) == 1
 
 
 def test_a_dataset_with_no_reasoning_trips_and_a_rerun_publishes(cli_project, proxy):

@@ -75,6 +75,13 @@ async def test_vllm_gives_exact_rows(project, scripted):
     assert sampled(project.rows()) == served(server)
 
 
+async def test_the_recipe_can_give_more_slots_than_a_server_reports(project, scripted):
+    server = scripted(slots=32, reported_slots=4, ms_per_token=10)
+    project.set(server={"urls": [server.url], "engine": "chat", "slots": 32}).prompts("chat", 64)
+    assert await project.generate() == {}
+    assert 32 <= server.stats()["peak_in_flight"] <= 34
+
+
 async def test_a_router_has_room_while_any_of_its_workers_has(monkeypatch):
     loads = {"http://a.example": Load(64, 50, 0.99), "http://b.example": Load(10, 0, 0.2)}
 
@@ -83,7 +90,9 @@ async def test_a_router_has_room_while_any_of_its_workers_has(monkeypatch):
 
     monkeypatch.setattr(info, "_own_load", own_load)
     async with Connection("http://router.example") as router:
-        assert await info.read_load(router, ServerInfo(workers=list(loads)), 5) == Load(74, 0, 0.2, 2)
+        assert await info.read_load(router, ServerInfo(workers=list(loads)), 5) == Load(
+            74, 0, 0.2, 2
+        )
 
 
 async def test_the_real_router_gives_the_rows_that_its_worker_gives(project, sglang):

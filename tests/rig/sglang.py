@@ -77,15 +77,15 @@ class Servers:
 
     def router(self, *worker_urls, args=()):
         """The real sglang-router in front of the given workers."""
-        if not self._is_up(worker_urls):
+        if not self._is_up(key := (*worker_urls, *args)):
             command = [
                 *(needs.environment("sglang-1.0.1"), "-m", "sglang_router.launch_router"),
                 *("--worker-urls", *worker_urls),
                 *("--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()),
                 *args,
             ]
-            self._running[worker_urls] = Server(command, ready_path="/readiness")
-        return self._running[worker_urls].wait()
+            self._running[key] = Server(command, ready_path="/readiness")
+        return self._running[key].wait()
 
     def _is_up(self, key):
         if key in self._running and not self._running[key].alive:

@@ -143,6 +143,14 @@ async def test_a_reply_that_only_chat_can_size_is_given_the_room_that_is_left(
     assert len(project.rows()) == 1
 
 
+async def test_a_count_that_leaves_out_the_opening_of_kimi_k3s_reply_is_no_fault(project, scripted):
+    server = scripted(uncounted_tokens=3)
+    project.set(server={"urls": [server.url], "engine": "chat"}).prompts("d", ["Why?"])
+    family = project.model.family.model_dump() | {"tool_call_parser": "kimi_k3"}
+    await project.set(model={"family": family}).run_flow()
+    assert len(project.rows()) == 1
+
+
 def test_the_embedded_engine_needs_a_template(project, use_copy):
     use_copy(None)
     with pytest.raises(InputError, match=r"(?s)no chat template.*server\.urls"):

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 STEP_SECONDS = 0.8  # alone: 80 real tokens a second. A full batch takes twice as long.
+_FULL = 0.97  # of the cache
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class Rank:
         self.running = set()
         self.waiting = deque()
         self.made_tokens = 0.0
+        self._used_seconds = 0.0
         self._cache_tokens = cache_tokens
         self._slowness = slowness
         self._steps = self._stepped_at = 0.0
@@ -36,6 +38,12 @@ class Rank:
         self._catch_up()
         used = self._cache_at_step_zero + self._steps * len(self.running)
         return min(1.0, max(0.0, used / self._cache_tokens))
+
+    @property
+    def used_seconds(self):
+        """Each second counts by the share of its room in use, in slots or in the cache."""
+        self._catch_up()
+        return self._used_seconds
 
     async def run(self, prompt, marks, deadline=None):
         """Yields each mark as it is reached."""
@@ -69,6 +77,9 @@ class Rank:
     def _catch_up(self):
         now = asyncio.get_running_loop().time()
         steps = (now - self._stepped_at) / self._step_seconds if self.running else 0
+        cached = self._cache_at_step_zero + (self._steps + steps / 2) * len(self.running)
+        in_use = max(len(self.running) / self.slots, cached / self._cache_tokens / _FULL)
+        self._used_seconds += min(1, in_use) * (now - self._stepped_at) if self.running else 0
         self._steps += steps
         self.made_tokens += steps * len(self.running)
         self._stepped_at = now
@@ -91,7 +102,7 @@ class Rank:
             if job in self.running:
                 job.reached.put_nowait(job.marks.popleft())
                 self._expect(job) if job.marks else self._free(job)
-        while self.waiting and len(self.running) < self.slots and self.cache_use < 0.97:
+        while self.waiting and len(self.running) < self.slots and self.cache_use < _FULL:
             job = self.waiting.popleft()
             job.began = self._steps
             self.running.add(job)

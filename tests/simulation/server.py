@@ -58,7 +58,14 @@ class Server:
         each = max(1, slots // ranks)
         self.ranks = [Rank(each, each * cache_per_slot, slowness) for _ in range(ranks)]
         self._next_rank = itertools.cycle(self.ranks)
+        self._is_router, self._has_load = False, True
         self._world = world
+
+    def stand_for_a_router(self, *, forwards_load, at_random):
+        """Each rank is then a worker, and one of them answers questions for all."""
+        self._is_router, self._has_load = True, forwards_load
+        if at_random:
+            self._next_rank = iter(lambda: self._world.chance.choice(self.ranks), None)
 
     def change_template(self):
         self.template = _OTHER_TEMPLATE
@@ -86,9 +93,10 @@ class Server:
             return await self._chat(body)
         if path == "/v1/completions":
             return 200, completion(body, self.model.weights, greedy=False)
+        shown = [self._world.chance.choice(self.ranks)] if self._is_router else self.ranks
         if path == "/v1/loads":
-            return 200, {"loads": [_load(rank) for rank in self.ranks]}
-        states = [{"effective_max_running_requests_per_dp": each.slots} for each in self.ranks]
+            return (200, {"loads": list(map(_load, shown))}) if self._has_load else (501, {})
+        states = [{"effective_max_running_requests_per_dp": each.slots} for each in shown]
         pages = {
             "/health": {},
             "/v1/models": {"data": [{"id": str(TINY_KIMI), "max_model_len": 32768}]},

@@ -330,6 +330,12 @@ def family_of_name(model_name: str) -> Family | None:
     return next(matches, None)
 
 
+def prompt_lengths(family: Family, counted: int) -> tuple[int, ...]:
+    """What a reply's count of prompt tokens may stand for. For Kimi-K3, SGLang leaves out the
+    three that open the reply."""
+    return (counted, counted + 3) if family.tool_call_parser == "kimi_k3" else (counted,)
+
+
 def family_without_template(model_name: str, model_type: str | None) -> Family | None:
     """The family of a model that only its server can render. A base model has none."""
     if re.search(r"(?i)[-_]base(?![a-z])", model_name):

@@ -111,8 +111,9 @@ class ChatTokenizer:
     @cached_property
     def _decode(self) -> Decode:
         def decode(ids: TokenIds) -> str:
-            with self._lock:
+            with suppress(KeyError), self._lock:  # tiktoken's, for an id in a gap
                 return str(self._tokenizer.decode(ids.tolist()))
+            return "".join(map(decode, ids[:, None])) if len(ids) > 1 else "\ufffd"
 
         return quickest_decode(decode, self.size, self.encode(self._trial))
 

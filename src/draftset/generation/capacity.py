@@ -12,19 +12,27 @@ from draftset.servers.info import Load
 FIRST_GUESS = 256  # for a server that reports nothing
 _MOST_AT_FIRST = 512  # SGLang reports thousands where its KV cache holds far fewer long replies
 _MOST = 4096
+_MOST_BEHIND_A_ROUTER = 65536
+_DEVIATIONS = 4
+_USUAL_WORKERS = 4
+_READINGS = 3  # in a row, to be believed
 _CALM_SECONDS = 5
 _REPLIES_PER_SEAT = 16  # or stray refusals, which never leave a calm, would wear it down to one
 
 
 class Capacity:
-    def __init__(self, reported: int, clock: Clock = REAL_TIME) -> None:
-        self.slots = min(reported, _MOST_AT_FIRST) or FIRST_GUESS
+    def __init__(self, reported: int, clock: Clock = REAL_TIME, stated: int | None = None) -> None:
+        """`stated` is the recipe's word, which goes before the server's."""
+        self.slots = stated or min(reported, _MOST_AT_FIRST) or FIRST_GUESS
         self.pace = 0.0  # seconds per token, smoothed
         self.typical_seconds = 0.0
         self._clock = clock
-        self._is_reported = bool(reported)
+        self._reported = reported
+        self._stated = stated
+        self._queues = 1
+        self._short_counts = 0
         self._fullest = Load(0, 0, 0)
-        self._most = reported or _MOST
+        self._most = stated or reported or _MOST
         self._typical_tokens = 0.0
         self._typical_company = 0.0
         self._best_pace = math.inf
@@ -37,15 +45,17 @@ class Capacity:
 
     @property
     def headroom(self) -> int:
-        """Requests that wait on the server, so that a freed slot is refilled without us."""
-        return max(2, self.slots // 16) if self._is_calm else 0
+        """Requests that wait on the server, so that a freed slot is refilled without us. Requests
+        fall unevenly on several queues, and so many more keep the shortest from running dry."""
+        unevenness = int(_DEVIATIONS * math.sqrt(self.slots * (self._queues - 1)))
+        return max(2, self.slots // 16, min(unevenness, self.slots)) if self._is_calm else 0
 
     @property
     def known_slots(self) -> int:
         """How many requests it runs at once. 0 if it has neither said so nor been seen full."""
         if self._fullest.waiting:
             return min(self._fullest.running, self.slots)
-        return self.slots if self._is_reported else 0
+        return self.slots if self._stated or self._reported else 0
 
     def pace_with(self, in_flight: int) -> float:
         """For a request sent now. A queue that slowed earlier ones may since have drained."""
@@ -53,13 +63,26 @@ class Capacity:
             return self.pace
         return max(self._best_pace, self.pace * in_flight / self._typical_company)
 
-    def saw_load(self, load: Load, in_flight: int) -> None:
-        self._sees_load = True
+    def saw_load(self, told: Load | None, in_flight: int, seen: Load | None = None) -> None:
+        """`seen` is what our own streams show. It counts where a router tells no load, or only
+        that of one worker."""
+        if seen and self._short_counts < _READINGS:
+            is_short = told is None or seen.running > 1.5 * told.running + 2
+            self._short_counts = self._short_counts + 1 if is_short else 0
+        if seen and self._short_counts >= _READINGS:
+            self._most = self._stated or _MOST_BEHIND_A_ROUTER
+            workers = round(self.slots / self._reported) if self._reported else _USUAL_WORKERS
+            self._follow(seen._replace(queues=max(2, workers)), in_flight)
+        elif told:
+            self._follow(told, in_flight)
+
+    def _follow(self, load: Load, in_flight: int) -> None:
+        self._sees_load, self._queues = True, load.queues
         self._fullest = max(self._fullest, load)
         is_long = load.waiting > 2 * self.headroom and load.running > 0
         # A burst of prefills also makes a queue, so it has to last.
         self._long_queues = self._long_queues + 1 if is_long else 0
-        if self._long_queues >= 3 or (load.waiting and load.cache_use > 0.95):
+        if self._long_queues >= _READINGS or (load.waiting and load.cache_use > 0.95):
             self.slots = max(1, min(self.slots, max(load.running, self.slots // 2)))
             self._was_full = True
         elif self._is_calm and not load.waiting and load.cache_use < 0.9:

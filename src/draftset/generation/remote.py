@@ -118,7 +118,7 @@ class RemoteServer(Server):
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
             engine = self._endpoint.engine(checkup, self._tokenizer, context)
-            self.admit(engine, checkup.info.slots, context)
+            self.admit(engine, checkup.info.slots, context, self._expected.settings.slots)
             self._confirmed = _Moment(self.clock.now(), self.clock.monotonic())
 
     async def count_slots(self, at_most: int) -> None:
@@ -166,8 +166,9 @@ class RemoteServer(Server):
 
     async def _follow_load(self) -> None:
         await asyncio.sleep(self.clock.tick)
-        if load := await self._endpoint.load(self._checkup.info):
-            self.capacity.saw_load(load, self.seated)
+        told, seen = await self._endpoint.load(self._checkup.info), self.seen_load()
+        if told or seen:
+            self.capacity.saw_load(told, self.seated, seen)
             self.on_change()
         else:
             await asyncio.sleep(4 * self.clock.tick)

@@ -10,6 +10,7 @@ from draftset.generation.capacity import Capacity
 from draftset.generation.flight import Flight, Patience
 from draftset.records import Call, Reply
 from draftset.servers.engine import Engine, Fault, Recalled, Stalled, TimedOut, Watch, Withdrawn
+from draftset.servers.info import Load
 
 SHORTEST_INTERVAL = 4  # tokens
 _LONGEST_INTERVAL = 512
@@ -42,8 +43,9 @@ class Server:
         self._request_timeout = request_timeout
         self._has_streamed = False
 
-    def admit(self, engine: Engine, slots: int, context: int) -> None:
-        self.engine, self.capacity, self.context = engine, Capacity(slots, self.clock), context
+    def admit(self, engine: Engine, slots: int, context: int, stated: int | None = None) -> None:
+        self.engine, self.context = engine, context
+        self.capacity = Capacity(slots, self.clock, stated)
         self.absence, self.failed_probe = "", False
         self.last_reply = self.clock.monotonic()
         self.on_change()
@@ -96,6 +98,14 @@ class Server:
             is_telling = flight.tokens or (self._has_streamed and flight.can_go_on)
             if is_telling and silence > max(flight.stall_seconds, _STALLED_CHUNKS * usual):
                 flight.end(Stalled(f"no token for {silence:.0f} s"))
+
+    def seen_load(self) -> Load | None:
+        """A stream's first token comes at once, so one that has none is waiting its turn."""
+        if not (self._has_streamed and self.flights):
+            return None
+        silent = [flight for flight in self.flights if not flight.tokens]
+        waiting = sum(self._silence(flight) > self.clock.tick for flight in silent)
+        return Load(len(self.flights) - len(silent), waiting, 0)
 
     def give_up_requests(self) -> None:
         for flight in self.flights:

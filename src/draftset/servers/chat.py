@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
+from draftset.families.table import prompt_lengths
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import CONTEXT_MARGIN, Call, Reply, ToolCall, View
 from draftset.servers.connection import Connection
@@ -147,9 +148,9 @@ class ChatEngine:
             return truncated_prompt(len(prompt_ids), self._context)
         if not (len(prompt_ids) and len(output_ids)):
             raise Fault("the reply came without token ids")
-        if usage and (usage.prompt_tokens, usage.completion_tokens) != (
-            len(prompt_ids),
-            len(sampled),
+        if usage and not (
+            len(prompt_ids) in prompt_lengths(tokenizer.family, usage.prompt_tokens)
+            and len(sampled) == usage.completion_tokens
         ):
             raise Fault(MISCOUNTED)
         speculation = (completion.sglext or {}).get("spec_tokens_details") or {}

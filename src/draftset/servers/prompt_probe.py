@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from draftset.families.family import Family
+from draftset.families.table import prompt_lengths
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.recipe.sampling import Sampling
 from draftset.records import Call, Message, Tool
@@ -38,7 +40,7 @@ class _Served(NamedTuple):
 
     call: Call
     ids: list[int]  # none from SGLang 0.5.9, or through its router
-    length: int
+    lengths: tuple[int, ...]  # that its count may stand for
 
 
 class _Unfit(Exception):
@@ -59,7 +61,11 @@ async def probe_prompt(
         why = "no tokenizer was given" if tokenizer is None else "only the server renders"
         return Prompts(Probe(name="prompt", outcome="skipped", detail=why), Rendering())
     trials = list(_trials(expected))
-    served = list(filter(None, await asyncio.gather(*(_serve(client, each) for each in trials))))
+    served = list(
+        filter(
+            None, await asyncio.gather(*(_serve(client, each, expected.family) for each in trials))
+        )
+    )
     try:
         rendering, prompts = await _find_rendering(client, tokenizer, info, served, can_chat)
         await _check_vocabulary(client, tokenizer, info, trials[0], prompts[0])
@@ -81,7 +87,9 @@ def _trials(expected: Expected) -> Iterator[Call]:
     """A plain question first, and then each thing that a template may treat in a way of its own."""
     usual, switch = expected.sampling, expected.family.thinking_switch
     modes = [usual, *expected.other_samplings]
-    modes += [_with_thinking(mode, switch) for mode in modes if switch and not mode.thinking]
+    modes += [
+        _with_thinking(mode, expected.family) for mode in modes if switch and not mode.thinking
+    ]
     asked: list[tuple[Sampling, list[Message], list[Tool]]] = [
         (mode, QUESTION, []) for mode in {repr(m.template_options): m for m in modes}.values()
     ]
@@ -96,8 +104,8 @@ def _trials(expected: Expected) -> Iterator[Call]:
         yield structs.replace(mode.call(messages, tools), max_tokens=1)
 
 
-def _with_thinking(mode: Sampling, switch: str) -> Sampling:
-    options = mode.template_options | {switch: True}
+def _with_thinking(mode: Sampling, family: Family) -> Sampling:
+    options = mode.template_options | family.switched(True)
     return structs.replace(mode, template_options=options, thinking=True)
 
 
@@ -113,7 +121,7 @@ def _tool_loop(expected: Expected) -> list[Message]:
     ]
 
 
-async def _serve(client: ProbeClient, call: Call) -> _Served | None:
+async def _serve(client: ProbeClient, call: Call, family: Family) -> _Served | None:
     try:
         completion = await client.chat(call)
     except Invalid:
@@ -121,7 +129,7 @@ async def _serve(client: ProbeClient, call: Call) -> _Served | None:
             raise
         return None  # what the server refuses has no prompt to match
     ids, usage = completion.prompt_ids or [], completion.usage
-    return _Served(call, ids, len(ids) or (usage.prompt_tokens if usage else 0))
+    return _Served(call, ids, prompt_lengths(family, usage.prompt_tokens if usage else 0))
 
 
 async def _find_rendering(
@@ -173,7 +181,7 @@ async def _prompt(render: Render, call: Call) -> list[int]:
 
 def _mismatch(prompts: list[list[int]], served: list[_Served]) -> tuple[list[int], _Served] | None:
     for ids, trial in zip(prompts, served, strict=True):
-        if not ids or len(ids) != trial.length or trial.ids not in ([], ids):
+        if not (ids and (ids == trial.ids if trial.ids else len(ids) in trial.lengths)):
             return ids, trial
     return None
 
@@ -181,7 +189,7 @@ def _mismatch(prompts: list[list[int]], served: list[_Served]) -> tuple[list[int
 def _difference(ours: list[int], trial: _Served, tokenizer: ChatTokenizer) -> str:
     theirs = trial.ids
     if not theirs:
-        return f"The same messages make {len(ours)} tokens here and {trial.length} on the server."
+        return f"The same messages make {len(ours)} tokens here and {trial.lengths[0]} there."
     pairs = enumerate(zip(ours, theirs, strict=False))
     at = next((n for n, (our, their) in pairs if our != their), min(len(ours), len(theirs)))
     return (

@@ -86,6 +86,7 @@ def chat(body, ask, result, settings):
         "matched_stop": None if called else finish.get("matched"),
     }
     prompt_tokens = 0 if result.finish == "queued" else len(ask.prompt.ids)
+    prompt_tokens -= settings.uncounted_tokens
     completion_tokens = len(result.speech.ids)
     reply = {
         "id": ask.rid,

@@ -26,6 +26,7 @@ class Settings:
     weights: str = "first"  # others give other odds, under the same name
     weight_version: str = "default"
     preamble: str = ""  # as if the chat template began with this
+    uncounted_tokens: int = 0  # of a chat prompt, as SGLang leaves out for Kimi-K3
     streams: bool = True  # false: a request for a stream is refused
     incremental: bool = False  # a chunk of /generate has only the new ids
     own_limit: int | None = None  # on a request's tokens, whatever it asks for
