@@ -1,6 +1,5 @@
 """The sixtieth night beside the second, on S3."""
 
-import logging
 import os
 import sys
 from unittest.mock import patch
@@ -16,7 +15,6 @@ NIGHTS = 60
 def nights(bench):
     """10,000 prompts at 20% refresh, with unused replies dropped: night 2 and night 60."""
     (folder := bench.folder()).mkdir()
-    logging.getLogger("draftset").setLevel(logging.WARNING)
     s3, figures = S3(folder), []
     try:
         with patch.dict(os.environ, s3.env), _server(bench) as server:

@@ -88,10 +88,10 @@ class Plan:
             self.to_generate += 1
             self.most_calls += sum(walk.most_calls_left for walk in missing)
             self.to_refresh += any(walk.is_refresh for walk in missing)
-            for begun in filter(None, (walk.begun for walk in missing)):
-                self.begun += 1
-                self.begun_tokens += begun.output_tokens
-                self.over_limit += begun.output_tokens > self.redo.max_tokens
+            begun = [walk.begun.output_tokens for walk in missing if walk.begun]
+            self.begun += len(begun)
+            self.begun_tokens += sum(begun)
+            self.over_limit += any(tokens > self.redo.max_tokens for tokens in begun)
         elif not all(step.reason for step in steps):
             self.reused += 1
             self.over_limit += any(s.attempt.output_tokens > self.redo.max_tokens for s in steps)
