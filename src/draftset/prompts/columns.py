@@ -74,7 +74,8 @@ class Columns:
         return None
 
     def filled(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if is_filled(self.values.get(name))]
+        values = self.values
+        return [name for name in names if name in values and is_filled(values[name])]
 
     def as_written(self, names: list[str]) -> list[str]:
         return [self.header.written[name].strip() for name in names]

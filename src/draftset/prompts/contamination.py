@@ -36,13 +36,13 @@ _FOLDED = bytes(
 
 class EvaluationPrompts:
     def __init__(self, sources: list[SourceSettings], s3_options: Mapping[str, Any]) -> None:
-        self._whole: dict[tuple[str, ...], str] = {}
+        self._whole: dict[bytes, str] = {}  # each prompt's words, and its place
         for source in sources:
             for place, prompt in _first_prompts(source, s3_options):
-                self._whole.setdefault(tuple(_words(prompt)), place)
-        self._whole.pop((), None)
+                self._whole.setdefault(b" ".join(_spaced(prompt).split()), place)
+        self._whole.pop(b"", None)
         self._places = list(self._whole.values())
-        self._sieve = Sieve([" ".join(words).encode() for words in self._whole], _RUN, _FEWEST_RUNS)
+        self._sieve = Sieve(list(self._whole), _RUN, _FEWEST_RUNS)
 
     def copied_by(self, conversations: dict[int, Conversation]) -> dict[int, str]:
         """For each that copies an evaluation prompt, the place of that prompt."""
@@ -55,7 +55,9 @@ class EvaluationPrompts:
             if message["role"] == "user"
         ]
         copies: dict[int, str] = {}
-        for index in self._sieve.held_back([_spaced(text) for _, text in asked]):
+        # The sieve holds back an empty text, and so a long one is matched a piece at a time.
+        texts = [_spaced(text) if len(text) <= _PIECE else b"" for _, text in asked]
+        for index in self._sieve.held_back(texts):
             number, text = asked[index]
             if number not in copies and (place := self._match(text)):
                 copies[number] = place
@@ -65,8 +67,8 @@ class EvaluationPrompts:
     def _sharers(self) -> dict[int, tuple[int, ...]]:
         """The evaluation prompts that hold each run."""
         sharers: dict[int, tuple[int, ...]] = {}
-        for index, words in enumerate(self._whole):
-            for run in set(_runs(words)):
+        for index, prompt in enumerate(self._whole):
+            for run in set(_runs(prompt.split())):
                 sharers[run] = (*sharers.get(run, ())[:_MOST_SHARERS], index)
         return {run: of for run, of in sharers.items() if len(of) <= _MOST_SHARERS}
 
@@ -77,10 +79,11 @@ class EvaluationPrompts:
     def _match(self, text: str) -> str | None:
         shared: set[int] = set()
         for start in range(0, len(text), _PIECE):
-            words = tuple(_words(text[start : start + _PIECE + _OVERLAP]))
-            if len(text) <= _PIECE and words in self._whole:
-                return self._whole[words]
-            shared |= self._sharers.keys() & _runs(words)
+            words = _spaced(text[start : start + _PIECE + _OVERLAP]).split()
+            if len(text) <= _PIECE and (place := self._whole.get(b" ".join(words))):
+                return place
+            if len(words) >= _RUN:
+                shared |= self._sharers.keys() & _runs(words)
         hits = Counter(index for run in shared for index in self._sharers[run]) if shared else {}
         copied = [i for i, n in hits.items() if n >= max(self._sizes[i] / 2, _FEWEST_RUNS)]
         return self._places[min(copied)] if copied else None
@@ -100,10 +103,6 @@ def _first_prompts(
     counts.check()
 
 
-def _words(text: str) -> list[str]:
-    return _spaced(text).decode().split()
-
-
 def _spaced(text: str) -> bytes:
     """Its words in lower case, with spaces for all else."""
     if not text.isascii():
@@ -115,6 +114,6 @@ def _spaced_out(found: re.Match[str]) -> str:
     return _NO_WORD.sub(" ", " ".join(_UNSPACED.split(found[0])))
 
 
-def _runs(words: tuple[str, ...]) -> Iterator[int]:
+def _runs(words: list[bytes]) -> Iterator[int]:
     """As hashes, which are smaller and faster. They never leave this process."""
     return map(hash, zip(*[words[start:] for start in range(_RUN)], strict=False))

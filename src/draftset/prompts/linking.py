@@ -89,21 +89,28 @@ def _give_unique_id(call: dict[str, Any], used_ids: set[str]) -> str:
 
 def _answer(waiting: list[tuple[str, dict[str, Any]]], results: list[Message]) -> list[Message]:
     """A result goes to the first open call with its id, else with its tool's name, else to any."""
+    results = _one_per_call(results, [call["function"]["name"] for _, call in waiting])
+    if len(waiting) == len(results) == 1 and not (results[0]["id"] or results[0]["name"]):
+        return [_answering(waiting[0][1]["id"], results[0])]
     open_calls: dict[tuple[str, str], deque[str]] = defaultdict(deque)
     for written_id, call in waiting:
         for key in ("id", written_id), ("name", call["function"]["name"]), ("name", ""):
             open_calls[key].append(call["id"])
     calls_have_ids = any(written_id for written_id, _ in waiting)
     answers: dict[str, Message] = {}
-    for result in _one_per_call(results, [call["function"]["name"] for _, call in waiting]):
+    for result in results:
         by = "id" if result["id"] and calls_have_ids else "name"
         queue = open_calls[by, result[by]]
         while queue and queue[0] in answers:
             queue.popleft()
         if not queue:
             raise Skip("bad_tool_result", f"a result answers no call: {quoted(result['content'])}")
-        answers[queue[0]] = {"role": "tool", "tool_call_id": queue[0], "content": result["content"]}
+        answers[queue[0]] = _answering(queue[0], result)
     return list(answers.values())
+
+
+def _answering(call_id: str, result: Message) -> Message:
+    return {"role": "tool", "tool_call_id": call_id, "content": result["content"]}
 
 
 def _one_per_call(results: list[Message], calls: list[str]) -> list[Message]:

@@ -7,7 +7,7 @@ import threading
 import warnings
 from typing import Any
 
-from draftset.prompts.skips import Skip, check_depth, too_deep
+from draftset.prompts.skips import MAX_DEPTH, Skip, check_depth, too_deep
 
 # Python's parser takes some hundred times the memory of its input.
 _MAX_PYTHON_SIZE = 500_000
@@ -33,7 +33,7 @@ def parse(text: str) -> Any:
         raise too_deep() from None
     except ValueError:
         value = _python_literal(text.strip())
-    check_depth(value)
+    _check_depth(value, text)
     return value
 
 
@@ -47,7 +47,7 @@ def parse_several(text: str) -> list[Any]:
             values.append(value)
     except (ValueError, RecursionError):
         values = [parse(text)]
-    check_depth(values)
+    _check_depth(values, text)
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
 
@@ -64,6 +64,12 @@ def parse_at(text: str, position: int) -> tuple[Any, int]:
 def parse_keywords(text: str) -> Any:
     """A call's arguments, such as `city="Oslo", days=2`."""
     return parse("{" + _KEYWORD.sub(_as_key, text) + "}")
+
+
+def _check_depth(value: Any, text: str) -> None:
+    """Counting brackets is far faster than walking, and mostly enough."""
+    if text.count("{") + text.count("[") + text.count("(") >= MAX_DEPTH:
+        check_depth(value)
 
 
 def _as_key(found: re.Match[str]) -> str:

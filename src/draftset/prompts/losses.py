@@ -9,7 +9,7 @@ from draftset.prompts import literals
 from draftset.prompts.columns import Columns
 from draftset.prompts.skips import Skip, listed, printable
 
-_MEANINGS = frozenset(("options", "option", "passage", "passage_or_answer"))
+PARTS = frozenset(("options", "option", "passage", "passage_or_answer"))
 _CONTAINER = re.compile(r"(?=.*[:.])(docker://)?[a-z0-9][\w.-]*(:\d+)?(/[\w.-]+)*([:@][\w.:-]+)?")
 _MEDIA_FILE = re.compile(r"(?i)\.(png|jpe?g|gif|webp|bmp|tiff?|svg|heic|avif|dcm|pdf|npy|mp4)$")
 
@@ -22,8 +22,6 @@ def check_media(columns: Columns) -> None:
 
 def check_whole(columns: Columns, name: str, prompt: str) -> None:
     """`prompt` is what column `name` gave. What it already quotes is not lost."""
-    if _MEANINGS.isdisjoint(columns.named):
-        return
     passages, options = _passages(columns, name, prompt), _options(columns, name, prompt)
     if passages or options:
         own = columns.filled([name, "input"] if name == "instruction" else [name])

@@ -61,7 +61,9 @@ def _is_plain_chat(written: list[Any]) -> bool:
     for entry, role in zip(written, cycle(("user", "assistant"))):
         if type(entry) is not dict or len(entry) != 2 or entry.get("role") != role:
             return False
-        if type(content := entry.get("content")) is not str or tags.opens_thought(content):
+        if type(content := entry.get("content")) is not str:
+            return False
+        if role == "assistant" and tags.opens_thought(content):
             return False
     return True
 

@@ -52,12 +52,13 @@ class Ordering:
         order = np.argsort(ranks)
         starts = np.unique(ranks[order], return_index=True)[1]
         ends = np.append(starts[1:], len(order))
-        for start, end in zip(starts[: self._depth], ends, strict=False):
-            first = int(order[start])
+        places = order.data  # unlike the array, it gives plain ints, which are faster to use
+        for start, end in zip(starts[: self._depth].data, ends.data, strict=False):
+            first = places[start]
             if end - start == 1:
                 row = self._row(first)
             else:
-                row = min(map(self._row, order[start:end]), key=_preference)
+                row = min(map(self._row, places[start:end]), key=_preference)
             rank = bytes(self._ranks[first * _RANK.itemsize : (first + 1) * _RANK.itemsize])
             yield rank, row, bool(self._has_tools[first])
 

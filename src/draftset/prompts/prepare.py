@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from draftset.digest import digest
 from draftset.errors import DraftsetError, TransientError
+from draftset.garbage import collect_seldom
 from draftset.prompts.contamination import EvaluationPrompts
 from draftset.prompts.notes import Notes
 from draftset.prompts.ordering import Ordering
@@ -117,6 +118,7 @@ class _Preparation:
         return prepared if self._shelf.holds(prepared.files) else None
 
     def run(self) -> Prepared:
+        collect_seldom()  # a Dask worker has no run that would have asked for it
         try:
             with TemporaryDirectory(prefix="draftset-") as scratch:
                 prepared = self._prepare_in(Path(scratch))

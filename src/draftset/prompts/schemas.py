@@ -68,7 +68,7 @@ def _mended(schema: dict[str, Any]) -> dict[str, Any]:
         # Parquet fills every key that another row has with null.
         if value is not None or keyword == "const":
             mended[keyword] = value
-    if flagged := _flagged_required(schema.get("properties")):
+    if "properties" in schema and (flagged := _flagged_required(schema["properties"])):
         mended["required"] = _names([*mended.get("required", []), *flagged])
     return mended
 

@@ -21,6 +21,7 @@ Written: TypeAlias = tuple[list[Any], Any]
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w -]*\})\}|\{(\w[\w -]*)\}")
 _LISTED_MESSAGES = re.compile(r"""\s*\[\s*(\[|array\(\[)?\s*\{\s*["'](role|content|from)["']""")
 _LISTED = re.compile(r"""\s*\[\s*\{?\s*["']""")
+_BESIDE = frozenset(("system", "tools", "other_tools", "holder"))
 _ONE_MESSAGE = ("text", "content", "message", "value")
 
 
@@ -52,13 +53,15 @@ class Shapes:
         if "speaker" in columns.named:
             self._check_opens(columns)
         messages, declared = self._prompts(columns)
-        holders = _holders(columns) if "holder" in columns.named else ()
-        if not _opens_with_system(messages) and (system := self._system(columns, holders)):
-            messages = [{"role": "system", "content": system}, *messages]
+        if self._mapped or not _BESIDE.isdisjoint(columns.named):
+            holders = _holders(columns)
+            if not _opens_with_system(messages) and (system := self._system(columns, holders)):
+                messages = [{"role": "system", "content": system}, *messages]
+            declared = declared or self._tools(columns, holders)
         own_id = self._value(columns, "id")
         if isinstance(own_id, float) and own_id.is_integer():  # as pandas writes ids with gaps
             own_id = int(own_id)
-        return as_text(own_id).strip(), (messages, declared or self._tools(columns, holders))
+        return as_text(own_id).strip(), (messages, declared)
 
     def absent_columns(self) -> str:
         """Mapped columns that a row may lack, but that no row so far had: likely mistyped."""
@@ -119,7 +122,7 @@ class Shapes:
         extra, answer = _input_and_answer(columns, name)
         if extra:
             messages = [_user(f"{as_text(value)}\n\n{extra}")]
-        if self._needs_whole:
+        if self._needs_whole and not losses.PARTS.isdisjoint(columns.named):
             losses.check_whole(columns, name, as_text(content_of(messages[0])))
         if answer:
             messages.append({"role": "assistant", "content": answer})
@@ -168,7 +171,7 @@ def _user(content: Any) -> dict[str, Any]:
 
 
 def _holders(columns: Columns) -> list[Columns]:
-    return list(filter(None, map(columns.inside, columns.named["holder"])))
+    return list(filter(None, map(columns.inside, columns.named.get("holder", ()))))
 
 
 def _likely_tools(columns: Columns, meaning: str) -> list[Any]:
@@ -298,6 +301,8 @@ def _question(_columns: Columns, _name: str) -> None:
 
 def _prompt_column(columns: Columns) -> str:
     values, usual = columns.values, columns.named.get("prompt", ())
+    if len(usual) == 1 and is_filled(values[usual[0]]):
+        return usual[0]
     names = columns.filled(usual)
     if "input" in names and "instruction" in names:
         names.remove("input")
@@ -317,7 +322,7 @@ def _prompt_column(columns: Columns) -> str:
 def _input_and_answer(columns: Columns, name: str) -> tuple[str, str]:
     extras = columns.filled(("input", "context") if name == "instruction" else ("context",))
     extra = as_text(columns.take(extras[0], "prompt")) if extras else ""
-    if not extra and is_filled(columns.values.get("instances")):
+    if not extra and "instances" in columns.values:
         # Arrow turns a list of objects into an object of lists.
         for path in "instances.0.input", "instances.input.0":
             if columns.has(path) and is_filled(columns.values[path]):

@@ -16,7 +16,6 @@ _LEAD_IN = re.compile(
     r"You are a function calling AI model|# Tools\n|You are provided with function signatures"
 )
 _KIMI_TAGS = "<|im_system|>tool_declare<|im_middle|>", "<|im_end|>"
-_THOUGHT = re.compile(r"\s*<think>")
 _CALL_FORMAT = re.compile(r"Use the following pydantic model|For each function call")
 
 
@@ -40,7 +39,7 @@ def split_tools(system: str) -> tuple[str, list[Tool]]:
 
 
 def opens_thought(text: str) -> bool:
-    return _THOUGHT.match(text) is not None
+    return text.lstrip().startswith("<think>")
 
 
 def split_reasoning(text: str) -> tuple[str, str]:

@@ -59,14 +59,17 @@ def _declared(value: Any) -> list[Any]:
     """An object with no name may hold the list, as Gemini's `functionDeclarations` does."""
     declared = []
     for entry in _entries(value):
-        keys = entry if isinstance(entry, dict) and not _function(entry) else ()
-        lists = [entry[key] for key in keys if str(key).lower() in _LISTS]
+        is_holder = isinstance(entry, dict) and not _function(entry)
+        lists = is_holder and [entry[key] for key in entry if str(key).lower() in _LISTS]
         declared += [inner for each in lists for inner in _entries(each)] if lists else [entry]
     return declared
 
 
 def _first(function: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next(filter(None, map(function.get, keys)), None)
+    for key in keys:
+        if value := function.get(key):
+            return value
+    return None
 
 
 def _entries(value: Any) -> list[Any]:
