@@ -21,7 +21,7 @@ test-quick: .venv/.dev
 # Installs and runs a third party's CPU build of vLLM, so it is no part of `make test`.
 test-vllm: .venv/.dev
 	$(BIN)/python -m tests.rig.environments vllm-0.32.0
-	$(BIN)/pytest --vllm -m vllm
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --vllm -m vllm
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -68,11 +68,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Each worker starts its own servers, so one takes all that needs SGLang; others go by file."""
+    """Each worker starts its own servers, so one takes all that shares one; others go by file."""
     if not config.getoption("--vllm"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("vllm")])
         items[:] = [item for item in items if not item.get_closest_marker("vllm")]
     for item in items:
-        group = "sglang" if "sglang" in item.fixturenames else item.path.stem
-        group = "vllm" if item.get_closest_marker("vllm") else group
+        group = next((s for s in ("sglang", "vllm") if s in item.fixturenames), item.path.stem)
         item.add_marker(pytest.mark.xdist_group(group))

@@ -19,7 +19,7 @@ from tests.contract.test_other_endpoints import PAGES, assert_alike
 from tests.contract.wire import QUESTION, WEATHER, Wire, narrowed
 from tests.rig import TINY_KIMI
 
-pytestmark = [pytest.mark.slow, pytest.mark.vllm]
+pytestmark = [pytest.mark.slow, pytest.mark.vllm, pytest.mark.usefixtures("vllm")]
 
 # What draftset never sends, and the scripted server reads as SGLang does.
 NOT_IMITATED = {"the wrong thinking switch", "reasoning left unseparated", "tools declined"}
