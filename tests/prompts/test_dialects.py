@@ -25,7 +25,7 @@ GEMINI = [
     "row",
     [
         {"messages": LOOP, "metadata": json.dumps({"level": 2, "tools": TOOLS})},
-        {"messages": LOOP, "Available Tools": json.dumps(TOOLS)},
+        {"messages": LOOP, "tools": "[]", "Available Tools": json.dumps(TOOLS)},
         {"messages": LOOP, "chat_template_kwargs": {"xml_tools": [json.dumps(WEATHER)]}},
         {"messages": LOOP, "tools": [SCHEMA | {"inputSchema": WEATHER["parameters"]}]},
         {"messages": [say("system", KIMI), *LOOP]},

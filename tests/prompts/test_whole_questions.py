@@ -52,6 +52,8 @@ def test_a_text_that_may_end_in_its_answer_is_read_only_if_the_recipe_says_so(te
         {"text": "Q: Which is odd?\nA: 1\nB: 2"},
         {"prompt": "[{'role': 'user'}] is refused. Why?"},
         {"prompt": "['a', 'b']"},
+        {"text": "AI: friend or foe?"},
+        {"prompt": "Hi", "meta": {"function": {"name": "f", "description": "Under test."}}},
         {"prompt": "Hi", "role": "assistant"},
         {"text": "Hi", "role": "user", "author": "Ann"},
         {"question": "Which?\nA. oak\nB. elm", "choices": ["oak", "elm"]},
@@ -93,6 +95,16 @@ def test_a_question_with_a_part_elsewhere_names_the_template_that_reads_it(colum
 def test_a_context_is_not_lost_beside_an_input():
     row = {"instruction": "Sort", "input": "2 1", "context": "From the highest down."}
     assert r"{context}\n\n{instruction}\n\n{input}" in convert(row).detail
+
+
+def test_a_context_that_is_shown_as_json_is_not_lost():
+    row = {"question": "Who?", "context": ['He said "so".']}
+    assert user_texts(convert(row)) == [f"Who?\n\n{json.dumps(row['context'])}"]
+
+
+def test_messages_that_a_cell_lists_are_no_transcript_whatever_they_quote():
+    messages = [say("user", "Mend this: ### Human: Hi ### Assistant: Hello")]
+    assert convert({"messages": json.dumps(messages, indent=1)}).messages == messages
 
 
 def test_an_evaluation_set_needs_only_its_questions(output):

@@ -74,11 +74,10 @@ class Columns:
         return None
 
     def filled(self, names: Iterable[str]) -> list[str]:
-        values = self.values
-        return [name for name in names if name in values and is_filled(values[name])]
+        return [name for name in names if name in self.values and is_filled(self.values[name])]
 
     def as_written(self, names: list[str]) -> list[str]:
-        return [self.header.written[name].strip() for name in names]
+        return [self.header.written.get(name, name).strip() for name in names]
 
     def take(self, name: str, role: str) -> Any:
         self._used[self._inside + name] = role

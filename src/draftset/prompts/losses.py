@@ -20,11 +20,12 @@ def check_media(columns: Columns) -> None:
             raise Skip("image", f"the row has a value for {name}, and only text is supported")
 
 
-def check_whole(columns: Columns, name: str, prompt: str) -> None:
-    """`prompt` is what column `name` gave. What it already quotes is not lost."""
-    passages, options = _passages(columns, name, prompt), _options(columns, name, prompt)
+def check_whole(columns: Columns, name: str, extra: str, prompt: str) -> None:
+    """`prompt` is what the columns `name` and `extra` gave. What it already quotes is not lost."""
+    passages = [each for each in _passages(columns, name, prompt) if each != extra]
+    options = _options(columns, name, prompt)
     if passages or options:
-        own = columns.filled([name, "input"] if name == "instruction" else [name])
+        own = columns.filled([name, extra])
         passages, own, options = (columns.as_written(each) for each in (passages, own, options))
         parts = [f"{{{each}}}" for each in (*passages, *own)]
         if options:

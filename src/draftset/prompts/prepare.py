@@ -29,9 +29,10 @@ from draftset.storage import Folder
 # Raise it when a row would be read or stored differently: every source is then read again.
 RULES_VERSION = 3
 _BUFFER = 1 << 20
-# Level 1 with a small table: up to twice as fast, for a file that is a sixth larger.
+# Level 1 with a small table: up to twice as fast, for a file that is a sixth larger. Its
+# thread compresses while the next rows are fetched.
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
-    1, hash_log=11, min_match=7, write_checksum=1
+    1, hash_log=11, min_match=7, write_checksum=1, threads=1
 )
 
 

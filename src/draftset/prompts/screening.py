@@ -11,7 +11,7 @@ from draftset.prompts.skips import Skip, quoted
 from draftset.records import Conversation
 
 _BATCH_ROWS = 128
-_BATCH_BYTES = 300_000
+_BATCH_BYTES = 150_000
 
 
 class Screen:

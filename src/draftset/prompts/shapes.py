@@ -21,6 +21,7 @@ Written: TypeAlias = tuple[list[Any], Any]
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w -]*\})\}|\{(\w[\w -]*)\}")
 _LISTED_MESSAGES = re.compile(r"""\s*\[\s*(\[|array\(\[)?\s*\{\s*["'](role|content|from)["']""")
 _LISTED = re.compile(r"""\s*\[\s*\{?\s*["']""")
+_LIST = re.compile(r"\s*\[(?!INST\])")
 _BESIDE = frozenset(("system", "tools", "other_tools", "holder"))
 _ONE_MESSAGE = ("text", "content", "message", "value")
 
@@ -119,13 +120,13 @@ class Shapes:
         messages = (isinstance(value, str) and split(value)) or _messages_of(value)
         if isinstance(value, (list, dict)) or len(messages) != 1:
             return messages, None
-        extra, answer = _input_and_answer(columns, name)
-        if extra:
-            messages = [_user(f"{as_text(value)}\n\n{extra}")]
+        if extra := _input_column(columns, name):
+            messages = [_user(f"{as_text(value)}\n\n{as_text(columns.take(extra, 'prompt'))}")]
         if self._needs_whole and not losses.PARTS.isdisjoint(columns.named):
-            losses.check_whole(columns, name, as_text(content_of(messages[0])))
-        if answer:
-            messages.append({"role": "assistant", "content": answer})
+            losses.check_whole(columns, name, extra, as_text(content_of(messages[0])))
+        if answer := columns.first("answer"):
+            recorded = as_text(columns.take(answer, "recorded answer"))
+            messages.append({"role": "assistant", "content": recorded})
         if "history" in columns.values:
             messages = [*_earlier_turns(columns), *messages]
         return messages, None
@@ -152,7 +153,7 @@ class Shapes:
             value = columns.values[name]
             # Code datasets have a column `function` too.
             is_code = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
-            if name == "tools" or not is_code:
+            if value not in ("[]", "null") and (name == "tools" or not is_code):
                 return columns.take(name, "tools")
         found = _likely_tools(columns, "other_tools") if "other_tools" in columns.named else []
         for holder in holders:
@@ -175,7 +176,7 @@ def _holders(columns: Columns) -> list[Columns]:
 
 
 def _likely_tools(columns: Columns, meaning: str) -> list[Any]:
-    names = columns.named.get(meaning, ())
+    names = [name for name in columns.named.get(meaning, ()) if name != "function"]
     found = {name: tools.if_declarations(columns.values[name]) for name in names}
     for name in filter(found.get, names):
         columns.take(name, "tools")
@@ -247,7 +248,7 @@ def _listed_conversation(columns: Columns, name: str) -> list[Any]:
 def _conversation(columns: Columns, name: str) -> Written | None:
     """OpenAI, ShareGPT, Hermes, UltraChat, SWE-agent, Gemini, MT-Bench."""
     value = columns.values[name]
-    if isinstance(value, str) and not value.lstrip().startswith(("[{", "['", '["')):
+    if isinstance(value, str) and not _LIST.match(value):
         if messages := transcripts.in_document(value):
             columns.take(name, "messages")
             return messages, None
@@ -319,16 +320,13 @@ def _prompt_column(columns: Columns) -> str:
     return names[0]
 
 
-def _input_and_answer(columns: Columns, name: str) -> tuple[str, str]:
-    extras = columns.filled(("input", "context") if name == "instruction" else ("context",))
-    extra = as_text(columns.take(extras[0], "prompt")) if extras else ""
-    if not extra and "instances" in columns.values:
+def _input_column(columns: Columns, name: str) -> str:
+    """The one whose text follows the prompt's, if any."""
+    names = columns.filled(("input", "context") if name == "instruction" else ("context",))
+    if not names and "instances" in columns.values:
         # Arrow turns a list of objects into an object of lists.
-        for path in "instances.0.input", "instances.input.0":
-            if columns.has(path) and is_filled(columns.values[path]):
-                extra = as_text(columns.take(path, "prompt"))
-    answer = columns.first("answer")
-    return extra, as_text(columns.take(answer, "recorded answer")) if answer else ""
+        names = columns.filled(filter(columns.has, ("instances.0.input", "instances.input.0")))
+    return names[0] if names else ""
 
 
 def _earlier_turns(columns: Columns) -> list[Any]:

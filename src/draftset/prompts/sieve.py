@@ -12,7 +12,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 _MOST_BITS = 26
 _PROBES = 3
-_AT_A_TIME = 128  # hashing takes some twenty times the memory of the texts
+_AT_A_TIME = 128  # hashing takes some ten times the memory of the texts
 
 
 class Sieve:
@@ -53,7 +53,7 @@ class Sieve:
         edges = np.flatnonzero(in_word[1:] != in_word[:-1])  # each is one before its place
         starts, lengths = edges[::2], edges[1::2] - edges[::2]
         eight_bytes_at = np.ndarray(len(joined) - 8, "<u8", joined, offset=1, strides=(1,))
-        words = eight_bytes_at.take(starts)
+        words = eight_bytes_at[starts]
         words &= _FIRST_BYTES.take(lengths, mode="clip")
         runs = words[: max(len(words) - self._run + 1, 0)] * _MIX
         for step in range(1, self._run):

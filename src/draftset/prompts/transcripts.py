@@ -69,7 +69,8 @@ def _turns(text: str) -> _Turns | None:
     for markers in _MARKED, _LABELLED:
         found = list(markers.finditer(text))
         speakers = [marker[marker.lastindex or 0].lower() for marker in found]
-        if any(_ROLES[speaker] == "assistant" for speaker in speakers):
+        roles = {_ROLES[speaker] for speaker in speakers}
+        if "assistant" in speakers or roles >= {"user", "assistant"}:  # `AI:` may open a title
             starts = [0, *(marker.end() for marker in found)]
             ends = [*(marker.start() for marker in found), len(text)]
             words = [_END.sub("", text[a:b]).strip() for a, b in zip(starts, ends, strict=True)]
