@@ -181,6 +181,12 @@ def test_a_stored_prompt_that_lost_its_end_is_too_long(tokenizer, lost):
     assert stored(tokenizer, range(70, 76), "length", prompt=slice(-lost)) == "too_long"
 
 
+def test_a_short_reply_after_a_servers_own_opening_is_kept(tokenizer):
+    prompt_ids = np.append(tokenizer.prompt_ids(CALL), tokenizer.encode("\n"))
+    reply = Reply("length", prompt_ids, np.arange(70, 76, dtype=np.int32), View("hm", "yes"))
+    assert Rules.of(tokenizer).verdict(CALL, reply) == ""
+
+
 def test_an_id_that_only_pads_the_embedding_is_beyond_the_vocabulary(tmp_path):
     model = shutil.copytree(TINY_KIMI, tmp_path / "model")
     config = json.loads((model / "config.json").read_text())

@@ -1,18 +1,28 @@
 """Prompts that only the server can make. tests/test_real_sglang.py has them on the real one."""
 
+import asyncio
 import json
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from draftset.errors import DraftsetError, InputError
+from draftset.families.tokenizer import TemplateError
+from draftset.records import Call
+from draftset.servers import rendering
 from draftset.servers.checkup import Expected
+from draftset.servers.connection import Connection
+from draftset.servers.engine import Fault
 from draftset.servers.probes import check_server
 from tests.rig import TINY_KIMI
 from tests.rig.scripted.prompts import Prompt, template, tokenizer
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = (TINY_KIMI / "chat_template.jinja").read_text()
 PREAMBLE = "<|im_system|>system<|im_middle|>Be brief.<|im_end|>"
+CALL = Call([{"role": "user", "content": "Why?"}], [], {}, {}, True, 1)
 TOOL = {"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}
 
 
@@ -77,9 +87,47 @@ async def test_an_old_server_that_cannot_render_for_us_is_refused(
     assert cause in failure and "SGLang 0.5.20 or later" in failure
 
 
-async def test_a_template_that_differs_only_in_later_turns_is_noticed(project, scripted, use_copy):
-    use_copy("{% if messages | length > 1 %}[BOS]{% endif %}" + TEMPLATE)
-    assert (await check(project, scripted())).has_own_template
+@pytest.mark.parametrize(
+    "condition",
+    ["messages | length > 1", "messages[0].role == 'system'", "messages[1].reasoning_content"],
+)
+async def test_a_template_that_differs_only_at_times_is_noticed(project, scripted, condition):
+    preamble = f"{{% if messages[1] and not tools and {condition} %}}[BOS]{{% endif %}}"
+    assert (await check(project, scripted(preamble=preamble))).has_own_template
+
+
+@pytest.mark.parametrize("status", [403, 500])
+async def test_a_broken_tokenize_does_not_matter_where_our_template_will_do(
+    project, scripted, status
+):
+    assert not (await check(project, scripted(dialect="0.5.9", tokenize_status=status))).failure
+
+
+@pytest.mark.parametrize("fault", [{"tokenize_status": 503}, {"tokenize_delay": 30}], ids=str)
+async def test_a_worker_that_does_not_render_is_passed_over(scripted, monkeypatch, fault):
+    monkeypatch.setattr(rendering, "WORKER_SECONDS", 0.5)
+    sound, other = scripted(), scripted(**fault)
+    async with Connection(sound.url) as connection, asyncio.timeout(20):
+        render = rendering.TheirTemplate(connection, "", [sound.url, other.url])
+        assert len({tuple(await render(CALL)) for _ in range(100)}) == 1
+
+
+async def test_a_refusal_is_the_templates_only_if_a_plain_question_is_taken(scripted):
+    server, odd = scripted(), replace(CALL, messages=[{"role": "narrator", "content": "So"}])
+    async with Connection(server.url) as connection:
+        render = rendering.TheirTemplate(connection, "", [server.url])
+        with pytest.raises(TemplateError, match="role"):
+            await render(odd)
+        for status in (400, 413):
+            server.set(tokenize_status=status)
+            with pytest.raises(Fault):
+                await render(CALL)
+
+
+async def test_sglangs_chat_is_not_used_for_kimi_k3s_tool_calls(project, scripted):
+    family = project.model.family.model_dump() | {"tool_call_parser": "kimi_k3"}
+    project.set(model={"family": family}, server={"engine": "chat"})
+    assert "cuts Kimi-K3's replies short" in (await check(project, scripted())).failure
 
 
 async def test_a_tool_with_no_type_shows_how_an_old_server_rewrites_tools(

@@ -107,7 +107,7 @@ class Server:
     async def _chat(self, body):
         messages = body["messages"]
         text = template.render(
-            body["chat_template_kwargs"], messages=messages, add_generation_prompt=True
+            body.get("chat_template_kwargs", {}), messages=messages, add_generation_prompt=True
         )
         prompt_ids, asked = Prompt.from_text(self.template + text).ids, messages[-1]["content"]
         if not asked.startswith(OUR_PROMPTS):

@@ -12,6 +12,7 @@ from draftset.families.table import BETWEEN_MESSAGES
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message
 
+OPENING_TOKENS = 8  # among which a prompt opens the assistant's turn
 _ENDING_TOKENS = 3
 _ROLE_LIKE = re.compile(r"<[|\uff5c].+[|\uff5c]>")  # DeepSeek's bar is a full-width one
 _CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -30,15 +31,18 @@ class Vocabulary(Struct, frozen=True):
     control_ids: tuple[int, ...] = ()  # a reply may end on one, and holds none before that
     allowed_phrases: tuple[tuple[int, ...], ...] = ()  # except where it begins one of these
     prompt_endings: tuple[tuple[int, ...], ...] = ()  # the ways to open the assistant's turn
+    cut_endings: tuple[tuple[int, ...], ...] = ()  # how a prompt ends that has lost a part of one
 
     @classmethod
     def of(cls, tokenizer: ChatTokenizer) -> Self:
         phrases = BETWEEN_MESSAGES.get(tokenizer.family.reasoning_parser, ())
+        endings = set(_prompt_endings(tokenizer))
         return cls(
             tokenizer.size,
             tuple(sorted(_control_ids(tokenizer))),
             tuple(tuple(tokenizer.encode(phrase).tolist()) for phrase in phrases),
-            tuple(sorted(set(_prompt_endings(tokenizer)))),
+            tuple(sorted({ending[-_ENDING_TOKENS:] for ending in endings})),
+            tuple(sorted({ending[:n] for ending in endings for n in range(1, len(ending))})),
         )
 
 
@@ -77,7 +81,7 @@ def _prompt_endings(tokenizer: ChatTokenizer) -> Iterator[tuple[int, ...]]:
     for (*earlier, last), option in product([[_ASKED], _TOOL_LOOP], options):
         calls = (Call([*earlier, last | {"content": c}], [], {}, option, False, 1) for c in "a7")
         with suppress(TemplateError):
-            one, other = (tokenizer.prompt_ids(each)[-_ENDING_TOKENS:].tolist() for each in calls)
+            one, other = (tokenizer.prompt_ids(each)[-OPENING_TOKENS:].tolist() for each in calls)
             while one != other:
                 one, other = one[1:], other[1:]
             yield tuple(one)

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from draftset.digest import digest
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.families.vocabulary import Vocabulary
+from draftset.families.vocabulary import OPENING_TOKENS, Vocabulary
 from draftset.gates.loops import is_said_twice, loops
 from draftset.gates.noise import is_garbled, is_random
 from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds, View
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
 _RULES_VERSION = 3
-_OPENING_TOKENS = 8
 
 
 class Rules(Struct, frozen=True, dict=True):
@@ -78,10 +77,14 @@ def _truncated_prompt(rules: Rules, call: Call, reply: Reply) -> bool:
     endings = rules.vocabulary.prompt_endings
     if not (endings and reply.exact and len(reply.output_ids) <= CONTEXT_MARGIN):
         return False
-    prompt = reply.prompt_ids
-    if rules.is_control.take(prompt[-_OPENING_TOKENS:], mode="clip").any():
-        return False  # a server's own template may open the turn in another way
-    return all(tuple(prompt[len(prompt) - len(ending) :]) != ending for ending in endings)
+    tail = reply.prompt_ids[-OPENING_TOKENS:]
+
+    def ends_in(known: tuple[tuple[int, ...], ...]) -> bool:
+        return any(tuple(tail[len(tail) - len(ending) :]) == ending for ending in known)
+
+    # A server's own template may open the turn in another way, but not without a control token.
+    may_be_whole = rules.is_control.take(tail, mode="clip").any()
+    return not ends_in(endings) and (ends_in(rules.vocabulary.cut_endings) or not may_be_whole)
 
 
 def _noise(rules: Rules, call: Call, reply: Reply) -> bool:

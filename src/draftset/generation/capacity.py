@@ -30,9 +30,9 @@ class Capacity:
         self._reported = reported
         self._stated = stated
         self._queues = 1
-        self._short_counts = 0
+        self._hides_load = False
+        self._readings_against = 0
         self._fullest = Load(0, 0, 0)
-        self._most = stated or reported or _MOST
         self._typical_tokens = 0.0
         self._typical_company = 0.0
         self._best_pace = math.inf
@@ -66,15 +66,20 @@ class Capacity:
     def saw_load(self, told: Load | None, in_flight: int, seen: Load | None = None) -> None:
         """`seen` is what our own streams show. It counts where a router tells no load, or only
         that of one worker."""
-        if seen and self._short_counts < _READINGS:
-            is_short = told is None or seen.running > 1.5 * told.running + 2
-            self._short_counts = self._short_counts + 1 if is_short else 0
-        if seen and self._short_counts >= _READINGS:
-            self._most = self._stated or _MOST_BEHIND_A_ROUTER
+        if seen:
+            self._compare(told, seen)
+        if seen and self._hides_load:
             workers = round(self.slots / self._reported) if self._reported else _USUAL_WORKERS
             self._follow(seen._replace(queues=max(2, workers)), in_flight)
         elif told:
             self._follow(told, in_flight)
+
+    def _compare(self, told: Load | None, seen: Load) -> None:
+        ours = seen.running + seen.waiting
+        is_short = told is None or ours > 1.5 * (told.running + told.waiting) + 2
+        self._readings_against = self._readings_against + 1 if is_short != self._hides_load else 0
+        if self._readings_against == _READINGS:
+            self._hides_load, self._readings_against = is_short, 0
 
     def _follow(self, load: Load, in_flight: int) -> None:
         self._sees_load, self._queues = True, load.queues
@@ -115,6 +120,12 @@ class Capacity:
         if self._clock.monotonic() - self._refused_at > 1:
             self._refused_at, self._floor = self._clock.monotonic(), max(1, self.slots // 8)
         self.slots = min(self.slots, max(self._floor, min(self.slots, in_flight) - 1))
+
+    @property
+    def _most(self) -> int:
+        return self._stated or (
+            _MOST_BEHIND_A_ROUTER if self._hides_load else self._reported or _MOST
+        )
 
     @property
     def _is_calm(self) -> bool:

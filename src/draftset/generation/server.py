@@ -101,7 +101,7 @@ class Server:
 
     def seen_load(self) -> Load | None:
         """A stream's first token comes at once, so one that has none is waiting its turn."""
-        if not (self._has_streamed and self.flights):
+        if not (self.engine and self.engine.streams and self._has_streamed and self.flights):
             return None
         silent = [flight for flight in self.flights if not flight.tokens]
         waiting = sum(self._silence(flight) > self.clock.tick for flight in silent)

@@ -11,7 +11,15 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
-from draftset.servers.engine import Busy, Disconnected, Fault, Invalid, ProxyTimedOut, Unsupported
+from draftset.servers.engine import (
+    Busy,
+    Disconnected,
+    Fault,
+    Invalid,
+    ProxyTimedOut,
+    TooLarge,
+    Unsupported,
+)
 
 T = TypeVar("T")
 
@@ -19,7 +27,8 @@ _KEEP_ALIVE = 4  # SGLang closes an idle connection at 5 s
 _IDLE_SECONDS = 60  # some load balancers drop a flow that has been silent for four minutes
 _ERROR_CHARS = 300
 _FAULTS: dict[int, type[Fault]] = {
-    **dict.fromkeys((400, 413, 422), Invalid),
+    **dict.fromkeys((400, 422), Invalid),
+    413: TooLarge,
     **dict.fromkeys((404, 405, 501), Unsupported),
     **dict.fromkeys((429, 503), Busy),
     **dict.fromkeys((408, 504, 524), ProxyTimedOut),

@@ -91,6 +91,10 @@ class Invalid(Fault):
     """The server refuses this request as it stands (HTTP 400)."""
 
 
+class TooLarge(Invalid):
+    """Something on the way refuses a request of this size (HTTP 413)."""
+
+
 def too_long(prompt_tokens: int, context: int) -> Reply:
     message = f"the prompt has {prompt_tokens:,} tokens and the context holds {context:,}"
     return Reply.failed("too_long", message, context)

@@ -13,7 +13,7 @@ from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.recipe.sampling import Sampling
 from draftset.records import Call, Message, Tool
 from draftset.servers.checkup import Expected, Probe
-from draftset.servers.engine import Invalid, Unsupported
+from draftset.servers.engine import Fault, Invalid
 from draftset.servers.info import ServerInfo
 from draftset.servers.probe_client import (
     QUESTION,
@@ -31,8 +31,11 @@ _TOOL_NAME = WEATHER_TOOL["function"]["name"]
 # Kimi writes tools as TypeScript, which hides how a server rewrites them, but this one as JSON.
 _UNTYPED_TOOL: Tool = {
     "type": "function",
-    "function": {"name": _TOOL_NAME, "parameters": {"properties": {"city": {"maxLength": 9}}}},
+    "function": WEATHER_TOOL["function"]
+    | {"parameters": {"properties": {"city": {"maxLength": 9}}}},
 }
+_SYSTEM: Message = {"role": "system", "content": "Be brief."}
+_THOUGHTFUL_TALK = [TALK[0], TALK[1] | {"reasoning_content": "A greeting."}, *QUESTION]
 
 
 class _Served(NamedTuple):
@@ -69,7 +72,7 @@ async def probe_prompt(
     try:
         rendering, prompts = await _find_rendering(client, tokenizer, info, served, can_chat)
         await _check_vocabulary(client, tokenizer, info, trials[0], prompts[0])
-        _check_what_is_shown(expected, tokenizer, [each.call for each in served], prompts)
+        _check_what_is_shown(expected, tokenizer, served, prompts)
     except _Unfit as unfit:
         detail, fix, call = unfit.args
         curl = client.curl(call, max_tokens=1, return_token_ids=True)
@@ -93,7 +96,7 @@ def _trials(expected: Expected) -> Iterator[Call]:
     asked: list[tuple[Sampling, list[Message], list[Tool]]] = [
         (mode, QUESTION, []) for mode in {repr(m.template_options): m for m in modes}.values()
     ]
-    asked.append((usual, TALK, []))
+    asked += [(usual, TALK, []), (usual, [_SYSTEM, *TALK], []), (usual, _THOUGHTFUL_TALK, [])]
     if expected.needs_tools:
         asked += [
             (usual, WEATHER_QUESTION, [WEATHER_TOOL]),
@@ -174,7 +177,7 @@ async def _find_rendering(
 
 
 async def _prompt(render: Render, call: Call) -> list[int]:
-    with suppress(TemplateError, Unsupported):
+    with suppress(TemplateError, Fault):
         return list((await patiently(lambda: render(call))).tolist())
     return []
 
@@ -219,14 +222,15 @@ async def _check_vocabulary(
 
 
 def _check_what_is_shown(
-    expected: Expected, tokenizer: ChatTokenizer, calls: list[Call], prompts: list[list[int]]
+    expected: Expected, tokenizer: ChatTokenizer, served: list[_Served], prompts: list[list[int]]
 ) -> None:
     """A template may take an option, or the tools, and print nothing of them."""
-    trials = list(zip(calls, prompts, strict=True))
+    trials = list(zip((each.call for each in served), prompts, strict=True))
     switch = expected.family.thinking_switch
     with_thinking = [prompt for call, prompt in trials if call.thinking]
     for call, prompt in trials:
-        if call.tools and _TOOL_NAME not in tokenizer.decode(prompt):
+        # Where chat gives ids, the tools probe has looked.
+        if call.tools and not served[0].ids and _TOOL_NAME not in tokenizer.decode(prompt):
             detail = "The server's chat template leaves the tools out of the prompt."
             raise _Unfit(detail, "Restart it with a --chat-template that declares them.", call)
         if switch and not call.thinking and prompt in with_thinking:

@@ -11,12 +11,15 @@ from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
-from draftset.records import Call, TokenIds, Tool, as_ids
+from draftset.records import Call, Message, TokenIds, Tool, as_ids
 from draftset.servers.connection import Connection
-from draftset.servers.engine import Disconnected, Fault, Invalid
+from draftset.servers.engine import Fault, Invalid, TooLarge
 from draftset.servers.requests import prompt_fields
 
+WORKER_SECONDS = 10  # before another worker is asked
+_REST_SECONDS = 60
 _QUICKLY_RENDERED_BYTES = 2000
+_PLAIN: list[Message] = [{"role": "user", "content": "Hello"}]
 
 # It raises a TemplateError if the template refuses the conversation, or else a Fault.
 Render: TypeAlias = Callable[[Call], Awaitable[TokenIds]]
@@ -60,25 +63,42 @@ class TheirTemplate:
 
     def __init__(self, connection: Connection, model: str, urls: list[str]) -> None:
         self._connections = deque(map(connection.to, urls))
+        self._resting_until = dict.fromkeys(urls, 0.0)
         self._model = model
 
     async def __call__(self, call: Call) -> TokenIds:
+        now, rests = asyncio.get_running_loop().time, self._resting_until
         self._connections.rotate()
-        *first, last = self._connections
+        *first, last = sorted(self._connections, key=lambda each: rests[each.url] > now())
         for connection in first:
+            if rests[connection.url]:  # one request at a time finds out whether it is back
+                rests[connection.url] = now() + _REST_SECONDS
             try:
-                return await self._ask(connection, call)
-            except Disconnected:
-                continue
-        return await self._ask(last, call)
+                async with asyncio.timeout(WORKER_SECONDS):
+                    ids = await self._render(connection, call)
+            except (Fault, TimeoutError):
+                rests[connection.url] = now() + _REST_SECONDS
+            else:
+                rests[connection.url] = 0
+                return ids
+        return await self._render(last, call)
 
-    async def _ask(self, connection: Connection, call: Call) -> TokenIds:
+    async def _render(self, connection: Connection, call: Call) -> TokenIds:
         try:
-            answer = await connection.post(
-                "/tokenize", prompt_fields(self._model, call), _Tokenized
-            )
+            return await self._tokenize(connection, call)
+        except TooLarge:
+            raise
         except Invalid as refusal:
-            raise TemplateError(str(refusal)) from None
+            problem = str(refusal)
+        # A conversation that the template refuses is skipped for good, so be sure that it is one.
+        try:
+            await self._tokenize(connection, structs.replace(call, messages=_PLAIN, tools=[]))
+        except Invalid:
+            raise Fault(f"/tokenize refuses even a plain question: {problem}") from None
+        raise TemplateError(problem)
+
+    async def _tokenize(self, connection: Connection, call: Call) -> TokenIds:
+        answer = await connection.post("/tokenize", prompt_fields(self._model, call), _Tokenized)
         if not answer.tokens:
             raise Fault("/tokenize gave no tokens")
         return as_ids(answer.tokens)

@@ -13,7 +13,8 @@ def prompt_fields(model: str, call: Call) -> dict[str, Any]:
         "model": model,
         "messages": [_with_both_names(message) for message in call.messages],
         **({"tools": call.tools} if call.tools else {}),
-        "chat_template_kwargs": call.template_options,
+        # With Mistral's own tokenizer, vLLM refuses even an empty one.
+        **({"chat_template_kwargs": call.template_options} if call.template_options else {}),
         # vLLM renders gpt-oss without a template, and reads the effort only from here.
         **{key: call.template_options[key] for key in call.template_options.keys() & _TOP_LEVEL},
     }

@@ -19,6 +19,10 @@ from draftset.servers.prompt_probe import probe_prompt
 from draftset.servers.rendering import Rendering
 
 _TRIAL_TOKENS = 12
+_CUTS_CALLS = (
+    "SGLang's chat endpoint cuts Kimi-K3's replies short after their tool calls.",
+    "Set `server.engine: auto`, and let draftset reach the server's /generate.",
+)
 
 
 def one_token_call(expected: Expected) -> Call:
@@ -41,7 +45,12 @@ async def choose_engine(
     """The native one wherever it gives what chat would, since only it can keep what is begun."""
     family = expected.family
     wanted = "chat" if family.chat_only else expected.settings.engine
+    problem = _no_ids(wanted, expected)
     has_chat = wanted != "native" and bool(completion.prompt_ids and completion.output_ids)
+    # SGLang's chat ends such a reply at its last call, before the token that ends the turn.
+    cuts_calls = family.tool_call_parser == "kimi_k3" and info.backend != "vllm"
+    if has_chat and cuts_calls and expected.needs_tools:
+        has_chat, problem = False, _CUTS_CALLS
     needs_their_parser = expected.needs_tools and not family.tool_call_pattern
     seeks_route = wanted != "chat" and not (has_chat and needs_their_parser)
     (prompt, rendering), route = await asyncio.gather(
@@ -56,20 +65,21 @@ async def choose_engine(
             detail = f"from {route.path}{'' if route.streams else ', unstreamed'}: native engine"
         passed = Probe(name="token_ids", outcome="passed", detail=detail)
         return Choice(passed, prompt, "native" if route else "chat", route, rendering)
+    curl = client.curl(one_token_call(expected), return_token_ids=True)
+    detail, fix = problem
+    failure = Probe(name="token_ids", outcome="failed", detail=detail, fix=fix, curl=curl)
+    return Choice(failure, prompt, None, None, None)
+
+
+def _no_ids(wanted: str, expected: Expected) -> tuple[str, str]:
     asked = {
         "auto": "Neither chat nor /generate gives",
         "chat": "Chat gives no",
         "native": "Neither /generate nor /v1/completions gives",
     }
-    failure = Probe(
-        name="token_ids",
-        outcome="failed",
-        detail=f"{asked[wanted]} token ids, which text cannot replace.",
-        fix="Use SGLang 0.5.20 or later, or vLLM"
-        + ("." if family.chat_only else "; or older SGLang with `server.engine: auto`."),
-        curl=client.curl(one_token_call(expected), return_token_ids=True),
-    )
-    return Choice(failure, prompt, None, None, None)
+    older = "." if expected.family.chat_only else "; or older SGLang with `server.engine: auto`."
+    detail = f"{asked[wanted]} token ids, which text cannot replace."
+    return detail, f"Use SGLang 0.5.20 or later, or vLLM{older}"
 
 
 async def _find_route(

@@ -217,6 +217,9 @@ class Server:
 
     async def _tokenize(self, request, body):
         settings = self.engine.settings
+        await asyncio.sleep(settings.tokenize_delay)
+        if settings.tokenize_status:
+            raise Refusal(settings.tokenize_status, "refused")
         if "prompt" in body:
             ids = Prompt.from_text(body["prompt"]).ids
         elif settings.old:

@@ -27,6 +27,8 @@ class Settings:
     weight_version: str = "default"
     preamble: str = ""  # as if the chat template began with this
     uncounted_tokens: int = 0  # of a chat prompt, as SGLang leaves out for Kimi-K3
+    tokenize_status: int | None = None  # with which /tokenize refuses everything
+    tokenize_delay: float = 0
     streams: bool = True  # false: a request for a stream is refused
     incremental: bool = False  # a chunk of /generate has only the new ids
     own_limit: int | None = None  # on a request's tokens, whatever it asks for
