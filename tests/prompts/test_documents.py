@@ -19,12 +19,24 @@ TEXTS = ['Say "é", then stop', "0042"]
         'Say "é", then stop\n0042',
         '\ufeff\r\nSay "é", then stop  \r\n\r\n0042\r\n',
         'Prompt\nSay "é", then stop\n0042\n',
+        'March\n\nprompt\tthe right answer\nSay "é", then stop\té\n0042\n',
+        'id|prompt\n1|"Say ""é"", then stop"\n2|0042\n',
         'prompt\tanswer\nSay "é", then stop\té\n0042\t42\n',
         '{"prompt": "Say \\"é\\", then stop", "answer": "é"}\n{"prompt": "0042"}\n',
     ],
 )
 def test_a_text_file_has_a_prompt_a_line_unless_it_is_a_table_or_json(text):
     assert outcomes(write("a.txt", text)) == TEXTS
+
+
+def test_a_first_line_that_only_looks_like_a_header_is_a_prompt():
+    assert outcomes(write("a.txt", "Hello, chat\nWhy?")) == ["Hello, chat", "Why?"]
+
+
+@pytest.mark.parametrize("text", ["Q: Why?\nA: So.\n", "Why?\tSo.\nHow?\t\nWho?\tMe.\n"])
+def test_a_text_file_that_holds_answers_is_refused(text):
+    with pytest.raises(InputError, match=r"Cannot read a\.txt:1"):
+        outcomes(write("a.txt", text))
 
 
 def test_a_bad_line_costs_only_itself():
@@ -61,6 +73,29 @@ def test_a_sheet_may_have_a_title_margins_and_empty_rows():
     rows += [[None, 2, 42, "check this"], [None, " "], [None, 3, date(2026, 3, 1)], [None, 4]]
     found = outcomes(workbook(About=[["Made for the pilot"]], March=rows))
     assert found == ["One\ntwo", "42", "2026-03-01", (9, "no_prompt")]
+
+
+def test_a_title_that_names_a_column_is_not_the_header():
+    rows = [["Question"], [], ["Made by", "Ann"], ["id", "question", "answer"], [1, "Why?", "So"]]
+    assert outcomes(workbook(a=rows)) == ["Why?"]
+    rows = [["prompt", "kind"], ["Hi", "chat", "too short"], ["Why?", "question"]]
+    assert outcomes(workbook(a=rows)) == ["Hi", "Why?"]
+
+
+def test_a_row_of_data_that_names_a_column_is_not_the_header():
+    rows = [["Type", "Description"], ["Question", "How do I?"], ["Bug", "It fails."]]
+    for source in workbook(a=rows), write("a.csv", "\n".join(map(",".join, rows))):
+        with pytest.raises(InputError, match="no prompt among the columns 'Type', 'Description'"):
+            outcomes(source)
+
+
+def test_a_formula_gives_its_value_and_is_reported_if_it_has_none():
+    rows = [["instruction", "input", "score"], ["Sort", "=1+1"], ["Count", None, "=2+2"], ["=3+3"]]
+    assert outcomes(workbook(a=rows)) == [(2, "malformed"), "Count", (4, "malformed")]
+    with zipfile.ZipFile("a.xlsx") as book, zipfile.ZipFile("b.xlsx", "w") as saved:
+        for name in book.namelist():
+            saved.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>2</v>", book.read(name)))
+    assert outcomes("b.xlsx") == ["Sort\n\n2", "Count", "2"]
 
 
 def test_a_cells_error_costs_its_row_only_if_the_column_is_used():

@@ -128,6 +128,13 @@ def test_a_hub_dataset_is_read_whole_however_many_files_it_has_and_zipped_or_not
     assert unpacked["skip_examples"][0].startswith("org/packed/train.zip/more/b.jsonl:2: ")
 
 
+def test_an_archive_here_is_read_only_if_the_source_names_it():
+    write("d/a.zip", zipped({"a.csv": "prompt\nx", "b.jsonl": '"y"'}))
+    write("d/c.jsonl", ["z"])
+    assert outcomes("d/a.zip") == outcomes("d/*.zip") == ["x", "y"]
+    assert outcomes("d") == outcomes("d/*") == ["z"]
+
+
 def texts_in(archive):
     Path("a.zip").write_bytes(archive)
     return {f.name: f.path.read_text() for f in unzipped(SourceFile("a.zip", Path("a.zip")))}
@@ -144,10 +151,11 @@ def test_an_archive_gives_its_data_files_and_writes_none_under_its_own_name():
     "archive",
     [
         zipped({"cat.png": ""}),
+        zipped({"test/data.arrow": "", "test/state.json": ""}),
         zipped({"a.jsonl": "prompt"})[:-10],
         zipped({"a.jsonl": "prompt"}).replace(b"prompt", b"prompT"),
     ],
-    ids=["no data", "cut", "damaged"],
+    ids=["no data", "saved", "cut", "damaged"],
 )
 def test_an_archive_that_cannot_be_read_is_refused_by_name(archive):
     with pytest.raises(InputError, match=r"Cannot unzip a\.zip"):

@@ -7,7 +7,9 @@ import pytest
 
 from draftset.errors import InputError
 from draftset.storage import Folder
+from tests.prompts.loopback_hub import serving
 from tests.prompts.rows import outcomes, selections, write
+from tests.prompts.test_hub import prepare_from, zipped
 
 pytestmark = pytest.mark.slow
 
@@ -48,3 +50,23 @@ def test_it_may_be_on_s3(loaded, s3):
     output = Folder(f"{bucket}/out", {"endpoint_url": s3.endpoint})
     found = selections(output, {"a": {"source": f"{bucket}/saved", "split": "test"}})
     assert found["a"].read == len(loaded["test"])
+    s3.filesystem().pipe(f"{bucket}/a.zip", zipped({"a.jsonl": '"a"\n"b"'}))
+    assert selections(output, {"a": f"{bucket}/a.zip"})["a"].read == 2
+
+
+def test_it_may_be_on_the_hub(loaded):
+    def files(top):
+        found = (path for path in Path(top).rglob("*") if path.is_file())
+        return {path.relative_to(top).as_posix(): path.read_bytes() for path in found}
+
+    card = {"README.md": "---\nlicense: mit\n---\n"}
+    with serving(
+        {"org/all": files("sets/saved") | card, "org/one": files("sets/saved/train")}
+    ) as hub:
+        train, one, test, dev = prepare_from(
+            hub, "org/all", "org/one", *({"source": "org/all", "split": s} for s in ("test", "dev"))
+        )
+    assert [each["read"] for each in (train, one, test)] == [3, 3, 3]
+    assert (test["source"]["split"], test["source"]["license"]) == ("test", "mit")
+    assert "Set `split` to one of 'train', 'test'" in dev["says"]
+    assert not [path for path in hub.requests if "cache-" in path]

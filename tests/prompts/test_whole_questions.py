@@ -20,6 +20,8 @@ HI, HELLO, BRIEF = say("user", "Hi"), say("assistant", "Hello"), say("system", "
             [HI, HELLO, HI],
         ),
         ({"text": "User: Hi\nAssistant: Hello"}, [HI, HELLO]),
+        ({"text": "<\uff5cUser\uff5c>Hi<\uff5cAssistant\uff5c>Hello"}, [HI, HELLO]),
+        ({"text": "[INST] Is <s>a</s> HTML? [/INST]"}, [say("user", "Is <s>a</s> HTML?")]),
         ({"conversation": "<human>: Hi\n<bot>: Hello"}, [HI, HELLO]),
         (
             {"text": "<s>[INST] <<SYS>>\nBe brief.\n<</SYS>>\nHi [/INST] Hello</s>"},
@@ -35,7 +37,15 @@ def test_a_transcript_is_split_into_its_turns(row, messages):
 
 @pytest.mark.parametrize(
     "text",
-    ["A polite chat. USER: Hi ASSISTANT: Hello", "Question: Which is odd?\nAnswer: Hello"],
+    [
+        "A polite chat. USER: Hi ASSISTANT: Hello",
+        "Question: Which is odd?\nAnswer: Hello",
+        "question: Hi\nanswer: Hello",
+        "Instruction: Hi\nResponse: Hello",
+        "**User:** Hi\n**Assistant:** Hello",
+        "Human: Hi Assistant: Hello",
+        "### User\nHi\n### Assistant\nHello",
+    ],
 )
 def test_a_text_that_may_end_in_its_answer_is_read_only_if_the_recipe_says_so(text):
     assert "columns: {prompt: text}" in convert({"text": text}).detail
@@ -52,6 +62,15 @@ def test_a_text_that_may_end_in_its_answer_is_read_only_if_the_recipe_says_so(te
         {"text": "Q: Which is odd?\nA: 1\nB: 2"},
         {"prompt": "[{'role': 'user'}] is refused. Why?"},
         {"prompt": "['a', 'b']"},
+        {"prompt": '["the oak", "an elm"]'},
+        {"prompt": "[INST] and [/INST] mean what?"},
+        {"prompt": "### Instruction:\nSort 2 and 1\n\n### Response:\n"},
+        {"text": "Hi", "role": "developer"},
+        {"text": "Hi", "role": "user", "parent_id": -1},
+        {"question": "What is 3 + 4?", "a": 3, "b": 4},
+        {"question": "Hi", "answer_a": "Hello there", "answer_b": "Good day"},
+        {"question": "Why?", "document": "Annual report.pdf", "table": "cafés"},
+        {"prompt": "Hi", "options": "fast", "custom_instructions": False},
         {"text": "AI: friend or foe?"},
         {"prompt": "Hi", "meta": {"function": {"name": "f", "description": "Under test."}}},
         {"prompt": "Hi", "role": "assistant"},
@@ -77,6 +96,9 @@ def test_an_ordinary_row_is_read_as_it_stands(row):
     [
         ({"A": "oak", "B": "elm"}, "Which?\n\nA. oak\nB. elm"),
         ({"Option 1": 3, "Option 2": 5}, "Which?\n\nA. 3\nB. 5"),
+        ({"op1": "oak", "op2": "elm"}, "Which?\n\nA. oak\nB. elm"),
+        ({"ans0": "oak", "ans1": "elm", "ans2": "ash"}, "Which?\n\nA. oak\nB. elm\nC. ash"),
+        ({"ctx": "两棵树"}, "两棵树\n\nWhich?"),
         ({"opa": "oak", "opb": "elm"}, "Which?\n\nA. oak\nB. elm"),
         ({"choices": ["oak", "elm"]}, 'Which?\n\n["oak", "elm"]'),
         ({"Passage": "Two trees."}, "Two trees.\n\nWhich?"),
@@ -89,7 +111,29 @@ def test_a_question_with_a_part_elsewhere_names_the_template_that_reads_it(colum
     row = {column: "Which?", **beside}
     template = json.loads(convert(row).detail.split("`template: ")[1].removesuffix("`"))
     assert user_texts(convert(row, template=template)) == [prompt]
+    assert f"`columns: {{prompt: {column}}}`" in convert(row).detail
     assert user_texts(convert(row, columns={"prompt": column})) == ["Which?"]
+
+
+def test_a_body_of_json_text_never_replaces_the_prompt():
+    assert "'body'" in convert({"prompt": "Is this valid?", "body": '{"input": "x"}'}).detail
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": [HI], "instructions": "Be brief."},
+        {"messages": [HI], "system": {"type": "text", "text": "Be brief."}},
+        {"messages": [HI], "system": [BRIEF]},
+    ],
+)
+def test_a_system_prompt_is_its_text_however_it_is_wrapped(row):
+    assert convert(row).messages == [BRIEF, HI]
+
+
+def test_a_template_reads_a_row_whoever_speaks_in_it():
+    row = {"text": "Hello", "role": "assistant"}
+    assert user_texts(convert(row, template="Rate: {text}")) == ["Rate: Hello"]
 
 
 def test_a_context_is_not_lost_beside_an_input():
@@ -157,6 +201,7 @@ def test_placeholders_are_skipped_with_a_reason_however_many_they_are(output):
         ("registry.example:5000/team/box@sha256:ab12", False),
         ("photos/cat.JPG", True),
         ("photos/0042", True),
+        ("photos/0042.ppm", True),
         ("https://pictures.example/7", True),
         ("data:image/png;base64,AAAA", True),
         ({"path": "box:v1"}, True),

@@ -25,21 +25,21 @@ COLUMNS = _table(
     " systeminstruction systemprompt sys_prompt custom_instructions",
     tools="tools functions function",
     other_tools="available_tools tool_definitions tool_schemas tool_list function_list apis"
-    " function_declarations functiondeclarations xml_tools python_tools",
+    " function_declarations functiondeclarations xml_tools python_tools tool tools_json",
     # Objects that may hold the tools or the system prompt.
     holder="chat_template_kwargs metadata meta extra_info extra config",
     id="sample_id id custom_id uuid prompt_id question_id task_id instance_id",
     media="image images image_url video videos audio audios",
     options="choices options answer_choices answer_options endings",
     passage="context contexts passage passages paragraph paragraphs body article document documents"
-    " background premise dialogue table schema sql_context starter_code",
-    passage_or_answer="text story content inputs instructions",
+    " background premise dialogue table schema sql_context starter_code reading_passage ctx",
+    passage_or_answer="text story content inputs instructions input_text",
     speaker="role from speaker sender author",
     parent="parent_id parent parent_message_id reply_to",
 )
-# An option in a column of its own: A, option_b, choice3, opc, ending0.
+# An option in a column of its own: A, option_b, choice3, opc, ending0, mc_answer1.
 OPTION_COLUMN = re.compile(
-    r"(op|opt_?|option_?|choice_?|answer_?)?[a-j]|(option|choice|ending)_?\d"
+    r"[a-j]|(op|opt|option|choice|ending|answer)_?[a-j\d]|(ans|mc_answer)_?\d"
 )
 
 ROLES = _meanings(

@@ -1,7 +1,7 @@
 """The data files inside a zip archive."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
@@ -15,6 +15,11 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith(".zip")
 
 
+def unpacked(files: Iterable[SourceFile]) -> Iterator[SourceFile]:
+    for file in files:
+        yield from unzipped(file) if is_archive(file.name) else [file]
+
+
 def unzipped(archive: SourceFile) -> Iterator[SourceFile]:
     """Each is on this machine until the next is asked for, and never under the name it brings."""
     try:
@@ -22,6 +27,8 @@ def unzipped(archive: SourceFile) -> Iterator[SourceFile]:
             names, copy = _data_among(sorted(set(opened.namelist()))), Path(scratch, "member")
             if not names:
                 raise ValueError(f"it holds no file of {', '.join(FORMATS)}")
+            if any(name.endswith(".arrow") for name in names) and any(map(_is_state, names)):
+                raise ValueError("it holds a saved dataset, whose splits would be mixed")
             for name in names:
                 with opened.open(name) as member, copy.open("wb") as written:
                     shutil.copyfileobj(member, written)
@@ -31,6 +38,10 @@ def unzipped(archive: SourceFile) -> Iterator[SourceFile]:
             f"Cannot unzip {printable(archive.name)}: {error}\n"
             "  Unpack it yourself, and give its prompt files as the source."
         ) from error
+
+
+def _is_state(name: str) -> bool:
+    return PurePosixPath(name).name == "state.json"
 
 
 def _data_among(names: list[str]) -> list[str]:

@@ -16,7 +16,8 @@ from zipfile import ZipFile
 
 from draftset.digest import digest
 from draftset.errors import DraftsetError, InputError, TransientError
-from draftset.prompts.archives import is_archive, unzipped
+from draftset.prompts import saved
+from draftset.prompts.archives import is_archive
 from draftset.prompts.files import SourceFile
 from draftset.prompts.shapes import listed
 from draftset.recipe.dataset import SourceSettings
@@ -36,11 +37,10 @@ class HubDataset:
     def files(self) -> Iterator[SourceFile]:
         with TemporaryDirectory(prefix="draftset-") as outline:
             self._outline_in(Path(outline))
-            names, chosen = split_files(Path(outline), self._settings)
+            names, chosen = self._saved(Path(outline)) or split_files(Path(outline), self._settings)
         self._provenance = {**chosen, "revision": self._commit}
         for name in names:
-            file = SourceFile(f"{self._settings.source}/{name}", self._download(name))
-            yield from unzipped(file) if is_archive(name) else [file]
+            yield SourceFile(f"{self._settings.source}/{name}", self._download(name))
 
     def unlisted(self) -> dict[str, str]:
         return {}
@@ -73,6 +73,26 @@ class HubDataset:
         with suppress(DraftsetError):  # a cache that others fill may be read-only
             lists.write(name, json.dumps(names).encode())
         return names
+
+    def _saved(self, outline: Path) -> tuple[list[str], dict[str, str]] | None:
+        """For a folder from `save_to_disk` that was uploaded as it is, not pushed as Parquet."""
+        settings, names = self._settings, set(self._names())
+        is_pushed = settings.config or any(name.endswith(".parquet") for name in names)
+        if is_pushed or names.isdisjoint(("state.json", "dataset_dict.json")):
+            return None
+        root = f"{settings.source}/"
+
+        def read(path: str) -> bytes | None:
+            name = path.removeprefix(root)
+            return self._download(name).read_bytes() if name in names else None
+
+        arrows = sorted(root + name for name in names if name.endswith(".arrow"))
+        if not (paths := saved.data_files(root, arrows, read, settings)):
+            return None
+        chosen = [path.removeprefix(root) for path in paths]
+        split = chosen[0].rpartition("/")[0] or "train"
+        with _card_errors(outline, settings):
+            return chosen, {"config": "default", "split": split, **_license(outline)}
 
     def _outline_in(self, folder: Path) -> None:
         """The card, and a stand-in for each other file: names are all that a split depends on."""
@@ -130,14 +150,20 @@ def has_card(folder: Path) -> bool:
 def split_files(folder: Path, settings: SourceSettings) -> tuple[list[str], dict[str, str]]:
     """The names of the chosen split's files; and its config, split and licence."""
     root = folder.resolve()
-    try:
+    with _card_errors(root, settings):
         config = _config(root, settings)
         splits = {str(name): files for name, files in config.data_files.items()}
         split = settings.split or (next(iter(splits)) if len(splits) == 1 else "train")
         if split not in splits:
             raise _choose("split", split, list(splits), settings)
         names = [Path(path).relative_to(root).as_posix() for path in splits[split]]
-        licence = _license(root / CARD) if has_card(root) else {}
+        return names, {"config": config.name, "split": split, **_license(root)}
+
+
+@contextmanager
+def _card_errors(root: Path, settings: SourceSettings) -> Iterator[None]:
+    try:
+        yield
     except DraftsetError:
         raise
     except Exception as error:  # a card is anyone's YAML, and `datasets` fails on it in many ways
@@ -146,7 +172,6 @@ def split_files(folder: Path, settings: SourceSettings) -> tuple[list[str], dict
             f"Cannot tell which files make up {settings.source}: {problem}\n"
             "  Give the data files themselves as the source."
         ) from error
-    return names, {"config": config.name, "split": split, **licence}
 
 
 def _config(root: Path, settings: SourceSettings) -> Any:
@@ -170,10 +195,10 @@ def _choose(key: str, asked: str, offered: list[str], settings: SourceSettings) 
     return InputError(f"{settings.source} {problem}.\n  Set `{key}` to one of {listed(offered)}.")
 
 
-def _license(card: Path) -> dict[str, str]:
+def _license(folder: Path) -> dict[str, str]:
     from huggingface_hub.repocard import metadata_load
 
-    named = (metadata_load(card) or {}).get("license")
+    named = (metadata_load(folder / CARD) or {}).get("license") if has_card(folder) else None
     names = named if isinstance(named, list) else [named]
     return {"license": ", ".join(map(str, names))} if named else {}
 

@@ -11,7 +11,11 @@ from draftset.prompts.skips import Skip, listed, printable
 
 PARTS = frozenset(("options", "option", "passage", "passage_or_answer"))
 _CONTAINER = re.compile(r"(?=.*[:.])(docker://)?[a-z0-9][\w.-]*(:\d+)?(/[\w.-]+)*([:@][\w.:-]+)?")
-_MEDIA_FILE = re.compile(r"(?i)\.(png|jpe?g|gif|webp|bmp|tiff?|svg|heic|avif|dcm|pdf|npy|mp4)$")
+_FILE = re.compile(r"(?i)[^:\n]{1,200}\.[a-z][a-z0-9]{1,3}")
+_DOCUMENT = re.compile(r"(?i)[\w /-]{1,80}\.(pdf|docx?|pptx?|xlsx?|txt|md|html?)")
+_NO_SPACES = re.compile(r"[\u0e00-\u19ff\u3000-\uffff]")  # Thai, Khmer, Chinese, Japanese
+_WORD = re.compile(r"[\w.-]*")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def check_media(columns: Columns) -> None:
@@ -32,16 +36,20 @@ def check_whole(columns: Columns, name: str, extra: str, prompt: str) -> None:
             lines = [f"{chr(ord('A') + n)}. {{{each}}}" for n, each in enumerate(options)]
             parts.append(r"\n".join(lines) if options[1:] else f"{{{options[0]}}}")
         template = printable(r"\n\n".join(parts))
+        alone = f"`columns: {{prompt: {name}}}`"
+        if extra:
+            alone = printable('`template: "{' + r"}\n\n{".join(own) + '}"`')
         raise Skip(
             "unknown_shape",
             f"{listed(own)} may be only part of the question, with the rest in "
-            f'{listed([*passages, *options])}; to show it all, set `template: "{template}"`',
+            f"{listed([*passages, *options])}; to leave that out, set {alone}, and to show it all, "
+            f'`template: "{template}"`',
         )
 
 
 def _names_a_container(value: Any) -> bool:
     is_name = isinstance(value, str) and len(value) < 300
-    return is_name and bool(_CONTAINER.fullmatch(value)) and not _MEDIA_FILE.search(value)
+    return is_name and bool(_CONTAINER.fullmatch(value)) and not _FILE.fullmatch(value)
 
 
 def _passages(columns: Columns, name: str, prompt: str) -> list[str]:
@@ -56,13 +64,15 @@ def _passages(columns: Columns, name: str, prompt: str) -> list[str]:
         if each != name
         and any(_is_prose(text) and text not in prompt for text in _texts(values[each]))
         # Alpaca's `text` is the whole row once more.
-        and not (each == "text" and own in values[each])
+        and not (each in ("text", "input_text") and own in values[each])
     ]
 
 
 def _options(columns: Columns, name: str, prompt: str) -> list[str]:
     apart = columns.filled(columns.named.get("option", ()))
-    names = apart if len(apart) > 1 and apart[0][-1] in "a01" else []
+    # Two answers are a pair of replies to compare.
+    fewest = 3 if apart and apart[0].startswith("ans") else 2
+    names = apart if len(apart) >= fewest and apart[0][-1] in "a01" else []
     if not names and (together := columns.first("options")):
         value = columns.values[together]
         if isinstance(value, str):
@@ -78,14 +88,16 @@ def _are_options(value: Any) -> bool:
     """Beside `prompt`, a log's `choices` are replies and a request's `options` are its sampling."""
     if isinstance(value, dict):
         return not value.keys().isdisjoint(("text", "A", "a"))
-    return not isinstance(value, list) or all(
-        not isinstance(each, dict) or "label" in each for each in value
-    )
+    if isinstance(value, list):
+        return all(not isinstance(each, dict) or "label" in each for each in value)
+    return not _WORD.fullmatch(str(value))  # a count, or the name of a mode
 
 
 def _is_quoted(options: Any, prompt: str) -> bool:
     """Very short ones turn up by chance, so the question must also look as if it lists them."""
     texts = list(_texts(options))
+    if texts and all(_NUMBER.fullmatch(text.removeprefix("-")) for text in texts):
+        return {text.removeprefix("-") for text in texts} <= set(_NUMBER.findall(prompt))
     if not texts or not all(text in prompt for text in texts):
         return False
     return "\n" in prompt or sum(map(len, texts)) > 3 * len(texts) or ")" in prompt
@@ -93,7 +105,8 @@ def _is_quoted(options: Any, prompt: str) -> bool:
 
 def _is_prose(text: str) -> bool:
     """A single word is a name or an id."""
-    return len(text.split(maxsplit=1)) > 1 or not text.isascii()
+    has_words = len(text.split(maxsplit=1)) > 1 or _NO_SPACES.search(text)
+    return bool(has_words) and not _DOCUMENT.fullmatch(text)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from draftset.digest import digest_of
 from draftset.errors import InputError
 from draftset.prompts import skips
+from draftset.prompts.archives import unpacked
 from draftset.prompts.columnar import arrow_rows, parquet_rows
 from draftset.prompts.files import (
     FORMATS,
@@ -79,7 +80,7 @@ def read_located(
     notes = notes or Notes(source)
     shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
     recorded = isinstance(settings, DatasetSettings) and settings.history == "recorded"
-    for file in source.files():
+    for file in unpacked(source.files()):
         name = printable(file.name)
         rows, first, value = 0, "", None
         for line, value in _rows(file, shapes, settings):

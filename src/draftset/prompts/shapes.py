@@ -24,6 +24,8 @@ _LISTED = re.compile(r"""\s*\[\s*\{?\s*["']""")
 _LIST = re.compile(r"\s*\[(?!INST\])")
 _BESIDE = frozenset(("system", "tools", "other_tools", "holder"))
 _ONE_MESSAGE = ("text", "content", "message", "value")
+_NO_PARENT = ("-1", "-1.0", "null", "none", "nan")
+_SENTENCE_END = re.compile(r"[.?!:](\s|\Z)")
 
 
 class Shapes:
@@ -51,7 +53,7 @@ class Shapes:
         columns = self._use.columns(row)
         if "media" in columns.named and not self._needed:
             losses.check_media(columns)
-        if "speaker" in columns.named:
+        if "speaker" in columns.named and not self._template:
             self._check_opens(columns)
         messages, declared = self._prompts(columns)
         if self._mapped or not _BESIDE.isdisjoint(columns.named):
@@ -74,18 +76,21 @@ class Shapes:
     def _check_opens(self, columns: Columns) -> None:
         """Where each row is one message, only a conversation's first can stand alone."""
         name = columns.first("speaker")
-        role = ROLES.get(column_name(columns.values[name])) if name else None
+        speaker = column_name(columns.values[name]) if name else ""
+        is_job = speaker == "developer" and "parent" not in columns.named
+        role = None if is_job else ROLES.get(speaker)
         sources = self._needed or (columns.first(meaning) for meaning, _ in _SHAPES)
         if not (name and role and next(filter(None, sources), None) in _ONE_MESSAGE):
             return
         columns.take(name, "speaker")
         if parent := columns.first("parent"):
-            columns.take(parent, "parent")
+            parent = None if str(columns.take(parent, "parent")).lower() in _NO_PARENT else parent
         if role != "user" and not (self._needed or "parent" in columns.named):
             raise ColumnsUnclear(
                 f"Each row is one message, as {quoted(name)} shows, and no column says which open "
                 "a conversation.\n  Put each conversation in one row, as `messages`. To ask each "
-                "user message by itself, set `columns: {prompt: text}`."
+                "user message by itself, set `columns: {prompt: text}`. If the column names no "
+                'speaker, set `template: "{text}"`.'
             )
         if role != "user" or parent:
             raise Skip(
@@ -118,6 +123,9 @@ class Shapes:
         value = columns.take(name, "prompt")
         split = transcripts.in_document if name == "text" else transcripts.in_prompt
         messages = (isinstance(value, str) and split(value)) or _messages_of(value)
+        if name == "input" and isinstance(value, list) and columns.filled(["instructions"]):
+            system = _system_content(columns.take("instructions", "system"))  # the Responses API
+            messages.insert(0, {"role": "system", "content": system})
         if isinstance(value, (list, dict)) or len(messages) != 1:
             return messages, None
         if extra := _input_column(columns, name):
@@ -191,10 +199,16 @@ def _opens_with_system(messages: list[Any]) -> bool:
 
 def _system_content(value: Any) -> Any:
     """Text, blocks of text, or a whole message. Other data is shown as JSON."""
+    if isinstance(value, bool):  # it only says whether there was one
+        return ""
     found = value
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError):
             found = literals.parse(value)
+    if isinstance(found, list) and len(found) == 1 and isinstance(found[0], dict):
+        found = found[0] if "role" in found[0] else found
+    if isinstance(found, dict) and are_parts([found]):
+        found = [found]
     if isinstance(found, dict) and found.keys() <= {"role", "parts", "content"}:
         found = value = content_of(found) or value
     is_text = isinstance(value, list) and all(isinstance(each, str) for each in value)
@@ -234,6 +248,7 @@ def _listed_in(text: str) -> Any:
     if not isinstance(value, list):
         return text
     are_sentences = all(isinstance(each, str) and each.count(" ") for each in value)
+    are_sentences = are_sentences and any(map(_SENTENCE_END.search, value))
     return value if lists_messages or are_sentences or are_parts(value) else text
 
 
@@ -271,7 +286,7 @@ def _conversation(columns: Columns, name: str) -> Written | None:
 def _request(columns: Columns, name: str) -> Written | None:
     """Batch files of OpenAI, Anthropic and Gemini, and the Responses API."""
     request = columns.inside(name)
-    if request is None:
+    if request is None or (isinstance(columns.values[name], str) and columns.first("prompt")):
         return None
     asked = request.filled(("messages", "input", "prompt", "contents"))
     if not asked:

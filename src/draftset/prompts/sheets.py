@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, time
+from functools import cache
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -13,20 +14,27 @@ from draftset.prompts.skips import Skip, listed, printable
 from draftset.prompts.tables import HEAD, find_header, named_rows
 
 _IsHeader: TypeAlias = Callable[[list[str]], bool]
+_Numbered: TypeAlias = Iterator[tuple[int, list[Any]]]
 
 
 def sheet_rows(file: SourceFile, is_header: _IsHeader | None, title: str) -> Rows:
+    with ExitStack() as stack:
+        sheet = _sheet(file, _book(file, stack, values=True).worksheets, is_header, title)
+        line, header = find_header({"": _head(sheet)}, is_header)[1:] if is_header else (0, [])
+        # openpyxl gives values or formulas. Most sheets never need the second reading.
+        formulas = cache(lambda: _numbered(_book(file, stack, values=False)[sheet.title]))
+        # A cell with no heading is a remark in the margin, and not a sign of a lost quote.
+        records = ((n, cells[: len(header) or None]) for n, cells in _records(sheet, formulas))
+        yield from named_rows(records, line, header)
+
+
+def _book(file: SourceFile, stack: ExitStack, *, values: bool) -> Any:
     import openpyxl
 
-    with file.binary() as data:
-        with _faults():
-            book = openpyxl.load_workbook(data, read_only=True, data_only=True)
-        with closing(book):
-            sheet = _sheet(file, book.worksheets, is_header, title)
-            line, header = find_header({"": _head(sheet)}, is_header)[1:] if is_header else (0, [])
-            # A cell with no heading is a remark in the margin, and not a sign of a lost quote.
-            records = ((n, cells[: len(header) or None]) for n, cells in _records(sheet))
-            yield from named_rows(records, line, header)
+    data = stack.enter_context(file.binary())
+    with _faults():
+        book = openpyxl.load_workbook(data, read_only=True, data_only=values)
+    return stack.enter_context(closing(book))
 
 
 def _sheet(file: SourceFile, sheets: list[Any], is_header: _IsHeader | None, title: str) -> Any:
@@ -48,16 +56,37 @@ def _head(sheet: Any) -> list[tuple[int, list[str]]]:
     return [(line, list(map(str, cells))) for line, cells in islice(_records(sheet), HEAD)]
 
 
-def _records(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
-    """Each row that is not empty."""
+def _numbered(sheet: Any) -> _Numbered:
     sheet.reset_dimensions()  # some programs state too small a size, which would hide rows
-    rows = enumerate(sheet.iter_rows(), 1)
+    return enumerate(sheet.iter_rows(), 1)
+
+
+def _records(sheet: Any, formulas: Callable[[], _Numbered] | None = None) -> _Numbered:
+    """Each row that is not empty."""
+    rows = _numbered(sheet)
     while True:
         with _faults():
-            batch = [(line, list(map(_text, cells))) for line, cells in islice(rows, HEAD)]
+            batch = [(line, _texts(line, cells, formulas)) for line, cells in islice(rows, HEAD)]
         if not batch:
             return
         yield from ((line, cells) for line, cells in batch if any(str(c).strip() for c in cells))
+
+
+def _texts(line: int, cells: list[Any], formulas: Callable[[], _Numbered] | None) -> list[Any]:
+    """A formula that a script wrote has no value yet, and looks like a blank cell with a style."""
+    texts = list(map(_text, cells))
+    if formulas and any(map(_is_blank, cells)):
+        written = next(row for number, row in formulas() if number == line)
+        for index, cell in enumerate(written):
+            if cell.data_type == "f" and _is_blank(cells[index]):
+                problem = f"the formula in cell {cell.coordinate} has no value"
+                texts[index] = Skip("malformed", f"{problem}: open the workbook and save it")
+    return texts
+
+
+def _is_blank(cell: Any) -> bool:
+    """A cell that the file does not store at all has no coordinate."""
+    return cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
 
 
 def _text(cell: Any) -> str | Skip:

@@ -13,6 +13,7 @@ import fsspec
 
 from draftset.errors import InputError
 from draftset.prompts import hub, saved
+from draftset.prompts.archives import is_archive
 from draftset.prompts.files import DOCUMENTS, FORMATS, SHEETS, SourceFile, format_of
 from draftset.prompts.skips import printable
 from draftset.prompts.survey import describe_unlisted
@@ -68,10 +69,15 @@ def _refuse_repository_keys(settings: SourceSettings, has_splits: bool) -> None:
         )
 
 
-def _is_data(relative: PurePath) -> bool:
+def _is_data(relative: PurePath, pattern: str = "") -> bool:
+    """An archive counts only where the pattern asks for one: in a folder it is mostly a backup."""
     hidden = any(part.startswith(_HIDDEN) for part in relative.parts)
     is_metadata = relative.name in _METADATA or _ABOUT.fullmatch(relative.name)
-    return not hidden and format_of(relative.name) in FORMATS and not is_metadata
+    return (
+        not hidden
+        and (format_of(relative.name) in FORMATS or is_archive(pattern))
+        and not is_metadata
+    )
 
 
 def _data_and_documents(names: list[str]) -> tuple[list[str], list[str]]:
@@ -147,8 +153,9 @@ class _LocalFiles:
                 inside += [Path(top, name) for name in names]
             paths = [path for path in inside if _is_data(path.relative_to(self._path))]
         else:
-            matches = glob.glob(str(self._path), recursive=True)  # noqa: PTH207
-            paths = [path for path in map(Path, matches) if _is_data(PurePath(path.name))]
+            pattern = str(self._path)
+            matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
+            paths = [path for path in map(Path, matches) if _is_data(PurePath(path.name), pattern)]
             self._try_the_globs_folders()
         return [path for path in paths if not path.is_dir()]
 
@@ -219,7 +226,7 @@ class _S3Files:
     def _find(self) -> dict[str, dict[str, Any]]:
         if glob.has_magic(self._url):
             found = self._fs.glob(self._url, detail=True)
-            return {key: info for key, info in found.items() if _is_data(PurePath(key))}
+            return {key: info for key, info in found.items() if _is_data(PurePath(key), self._url)}
         root = self._url.removeprefix("s3://")
         if (info := self._fs.info(root))["type"] == "file":
             return {root: info}

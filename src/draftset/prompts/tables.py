@@ -82,7 +82,7 @@ def find_header(
         (separator, line, cells, index)
         for separator, head in heads.items()
         for index, (line, cells) in enumerate(head)
-        if is_header(cells)
+        if is_header(cells) and not (index and _continues(head[index - 1], line, cells))
     ]
     if not found:
         return _no_header(heads)
@@ -91,12 +91,32 @@ def find_header(
     if len(_names(header)) == 1:  # it may itself be a title, such as "Conversations"
         below = [c for c in found if c[3] == index + 1 and len(_names(c[2])) > 1]
         separator, line, header, _ = below[0] if below else found[0]
+    if not separator:  # in a sheet, whose title and notes may stand further above its table
+        for _, number, cells, index in found:
+            widths = [_width(row) for _, row in heads[""][index : index + 2]]
+            if len(widths) == 2 and min(widths) > _width(header) and not _has_prose(cells):
+                line, header = number, cells
+                break
     if len(set(_names(header))) < len(_names(header)):
         raise Unreadable(line, f"two columns have one name: {listed(header)}")
     if len(header) == 1:
         return _ONE_COLUMN, line, header
     is_padded = all(name.startswith(" ") for name in header[1:])
     return (f"{separator} " if is_padded else separator), line, header
+
+
+def _continues(above: tuple[int, list[str]], line: int, cells: list[str]) -> bool:
+    """Whether a row is data under another, though a cell of it says "Question" or "Problem"."""
+    is_as_wide = len(_names(above[1])) >= len(_names(cells)) > 1
+    return above[0] == line - 1 and is_as_wide and _has_prose(cells)
+
+
+def _has_prose(cells: list[str]) -> bool:
+    return any(len(words := cell.split()) > 3 or (words[1:] and cell[-1] in ".?") for cell in cells)
+
+
+def _width(cells: list[str]) -> int:
+    return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _names(header: list[str]) -> list[str]:

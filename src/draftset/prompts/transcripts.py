@@ -21,12 +21,13 @@ _MARKUP = "|".join(
         rf"<\|im_start\|>({_NAMES})\n",
         rf"<\|start_header_id\|>({_NAMES})<\|end_header_id\|>",
         rf"<start_of_turn>({_NAMES})\n",
-        rf"<\|({_NAMES}|prompter)\|>",
+        rf"<[|\uff5c]({_NAMES}|prompter)[|\uff5c]>",
         r"<(human|bot)>:",
         r"\[(/?INST)\]",
     ]
 )
 _ENDS = r"</?s>|<bos>|<eos>|<end_of_turn>|<\|(?:im_end|eot_id|end|endoftext|begin_of_text)\|>"
+_ENDS += r"|<\uff5c(?:begin|end)\u2581of\u2581sentence\uff5c>"  # DeepSeek's
 _ROLES = ROLES | {"": "system", "instruction": "user", "inst": "user"}
 _ROLES |= {"response": "assistant", "/inst": "assistant"}
 
@@ -34,21 +35,27 @@ _MARKED = re.compile(_MARKUP, re.IGNORECASE)
 # These also stand in a question that quotes a chat.
 _LABELLED = re.compile(r"(?im:^(system|human|user|assistant|bot|ai):)|\b(USER|ASSISTANT):")
 _OPENING = re.compile(rf"(?:\s|{_ENDS})*+(?:{_MARKUP})|\n\nHuman:", re.IGNORECASE)
-_END = re.compile(_ENDS)
+_END = re.compile(rf"(?:(?:{_ENDS})\s*)++")
+_BETWEEN_NAMES = re.compile(r"[,/&]|and|or|vs\.?|versus|\.\.\.")  # "[INST] and [/INST] mean what?"
 _LLAMA_SYSTEM = re.compile(r"<<SYS>>(.*?)<</SYS>>", re.DOTALL)
-_QUESTION = re.compile(r"\s*(?:### )?(?:Q|Question|Problem):")
-_ANSWER = re.compile(r"\s(?:A(?=:(?!.*\sB:))|Answer|Solution):", re.DOTALL)
+_QUESTION = re.compile(r"(?i)[\s#*]*+(?:q|question|problem|instruction|user|human)\**[:\n]")
+_ANSWERS = "(?i:answer|solution|response|assistant)"
+_ANSWER = re.compile(
+    rf"\s\*{{0,2}}(?:A(?=:(?!.*\sB:))|{_ANSWERS})\*{{0,2}}:\*{{0,2}}|## {_ANSWERS}\n", re.DOTALL
+)
 
 
 def in_prompt(text: str) -> list[dict[str, Any]] | None:
     """Its messages, if it opens as only a transcript does."""
     turns = _turns(text) if _OPENING.match(text) else None
-    return _messages(turns) if turns else None
+    return _messages(turns) if turns and not _is_one_prompt(turns) else None
 
 
 def in_document(text: str) -> list[dict[str, Any]] | None:
     """A column named `text` is as often a whole training example as a question."""
     turns, answer = _turns(text), ""
+    if turns and _is_one_prompt(turns):
+        return None
     if turns and (turns[0][0] or turns[1][0] == "instruction"):
         return _messages(turns)
     if turns:
@@ -65,6 +72,21 @@ def in_document(text: str) -> list[dict[str, Any]] | None:
     return None
 
 
+def _is_one_prompt(turns: _Turns) -> bool:
+    """A question about the markers, or a task under headings whose response is left open."""
+    is_open_task = turns[-1] == ("response", "") and [s for s, _ in turns[:-1] if s] == [
+        "instruction"
+    ]
+    return is_open_task or bool(_BETWEEN_NAMES.fullmatch(turns[0][1]))
+
+
+def _words(text: str) -> str:
+    """Without the tokens around them. Among the words, `<s>` is HTML."""
+    return _END.sub(
+        lambda run: run[0] if run.start() and run.end() < len(text) else "", text
+    ).strip()
+
+
 def _turns(text: str) -> _Turns | None:
     for markers in _MARKED, _LABELLED:
         found = list(markers.finditer(text))
@@ -73,7 +95,7 @@ def _turns(text: str) -> _Turns | None:
         if "assistant" in speakers or roles >= {"user", "assistant"}:  # `AI:` may open a title
             starts = [0, *(marker.end() for marker in found)]
             ends = [*(marker.start() for marker in found), len(text)]
-            words = [_END.sub("", text[a:b]).strip() for a, b in zip(starts, ends, strict=True)]
+            words = [_words(text[a:b].strip()) for a, b in zip(starts, ends, strict=True)]
             turns = list(zip(["", *speakers], words, strict=True))
             return turns if words[0] else turns[1:]
     return None
