@@ -179,6 +179,13 @@ def test_one_message_a_row_with_no_parents_is_refused_and_never_gives_an_answer(
     assert outcomes("a.csv", columns={"prompt": "text"}) == ["Hi", (3, "not_an_opening")]
 
 
+def test_a_support_agents_answer_is_no_prompt():
+    chat = "Customer: Where is my parcel?\nAgent: It has shipped."
+    assert outcomes(write("a.jsonl", [{"text": chat}])) == [(1, "unknown_shape")]
+    with pytest.raises(InputError, match="one message"):
+        outcomes(write("a.jsonl", [{"role": "agent", "text": "It has shipped."}]))
+
+
 def test_texts_with_no_speakers_are_read_only_as_the_recipe_says():
     row = {"conversations": ["Hi", "Hello"]}
     assert "columns: {prompt: conversations.0}" in convert(row).detail

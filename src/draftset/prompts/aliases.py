@@ -44,8 +44,8 @@ OPTION_COLUMN = re.compile(
 
 ROLES = _meanings(
     system="system developer",
-    user="user human prompter",
-    assistant="assistant gpt ai chatgpt bing bard model bot",
+    user="user human prompter customer",
+    assistant="assistant gpt ai chatgpt bing bard model bot agent",
     reasoning="reasoning",
     call="function_call tool_call tool_use",
     tool="tool function observation ipython function_response function_call_output"

@@ -38,8 +38,10 @@ _OPENING = re.compile(rf"(?:\s|{_ENDS})*+(?:{_MARKUP})|\n\nHuman:", re.IGNORECAS
 _END = re.compile(rf"(?:(?:{_ENDS})\s*)++")
 _BETWEEN_NAMES = re.compile(r"[,/&]|and|or|vs\.?|versus|\.\.\.")  # "[INST] and [/INST] mean what?"
 _LLAMA_SYSTEM = re.compile(r"<<SYS>>(.*?)<</SYS>>", re.DOTALL)
-_QUESTION = re.compile(r"(?i)[\s#*]*+(?:q|question|problem|instruction|user|human)\**[:\n]")
-_ANSWERS = "(?i:answer|solution|response|assistant)"
+_QUESTION = re.compile(
+    r"(?i)[\s#*]*+(?:q|question|problem|instruction|user|human|customer)\**[:\n]"
+)
+_ANSWERS = "(?i:answer|solution|response|assistant|agent)"
 _ANSWER = re.compile(
     rf"\s\*{{0,2}}(?:A(?=:(?!.*\sB:))|{_ANSWERS})\*{{0,2}}:\*{{0,2}}|## {_ANSWERS}\n", re.DOTALL
 )
