@@ -99,7 +99,8 @@ async def test_a_pause_lets_chat_requests_finish_and_going_on_probes_again(proje
     set_throttle(project.store, 3)
     assert await run == {}
     assert server.requests()[0]["user"] == PROBE_QUESTION
-    assert server.stats()["peak_in_flight"] == 3
+    spans = [(e["received"], e["ended"]) for e in server.requests() if " question " in e["user"]]
+    assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) == 3
     assert project.accounts()["a"].kept == 150
 
 

@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.rig import INSTALLED
@@ -87,6 +88,15 @@ def _digest(name: str) -> str:
     return hashlib.sha256(_lock(name).read_bytes()).hexdigest()
 
 
+def _build_aloud(name: str) -> None:
+    started = time.monotonic()
+    try:
+        build(name)
+    except subprocess.CalledProcessError:
+        sys.exit(f"Could not build {name}: see uv's message above.")
+    print(f"{name}: ready in {time.monotonic() - started:.0f} s", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Build the test environments under .rig/.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(NAMES)}")
@@ -97,13 +107,8 @@ def main() -> None:
     if sys.platform != "linux":
         print("The test environments need Linux. Tests that use them will be skipped.")
         return
-    for name in names:
-        started = time.monotonic()
-        try:
-            build(name)
-        except subprocess.CalledProcessError:
-            sys.exit(f"Could not build {name}: see uv's message above.")
-        print(f"{name}: ready in {time.monotonic() - started:.0f} s", flush=True)
+    with ThreadPoolExecutor(2) as pool:  # one downloads while the other compiles
+        list(pool.map(_build_aloud, names))
 
 
 if __name__ == "__main__":
