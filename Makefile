@@ -12,9 +12,8 @@ TORCH := torch==2.13.0
 demo: .venv/.installed
 	$(BIN)/draftset run examples/quickstart.yaml
 
-# One worker more than two cores, because many of these tests wait for a server.
 test: lint rig
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow" --quiet
