@@ -77,7 +77,8 @@ def _control_ids(tokenizer: ChatTokenizer) -> set[int]:
 
 def _prompt_endings(tokenizer: ChatTokenizer) -> Iterator[tuple[int, ...]]:
     """The last few ids that stay the same when the last message changes."""
-    options = map(tokenizer.family.switched, (True, False))
+    family = tokenizer.family
+    options = map(family.switched, (True, False)) if family.thinking_switch else [{}]
     for (*earlier, last), option in product([[_ASKED], _TOOL_LOOP], options):
         calls = (Call([*earlier, last | {"content": c}], [], {}, option, False, 1) for c in "a7")
         with suppress(TemplateError):

@@ -63,15 +63,11 @@ async def probe_prompt(
     if tokenizer is None or expected.family.chat_only:
         why = "no tokenizer was given" if tokenizer is None else "only the server renders"
         return Prompts(Probe(name="prompt", outcome="skipped", detail=why), Rendering())
-    trials = list(_trials(expected))
-    served = list(
-        filter(
-            None, await asyncio.gather(*(_serve(client, each, expected.family) for each in trials))
-        )
-    )
+    asked = (_serve(client, call, expected.family) for call in _trials(expected))
+    served = [each for each in await asyncio.gather(*asked) if each]
     try:
         rendering, prompts = await _find_rendering(client, tokenizer, info, served, can_chat)
-        await _check_vocabulary(client, tokenizer, info, trials[0], prompts[0])
+        await _check_vocabulary(client, tokenizer, info, served[0].call, prompts[0])
         _check_what_is_shown(expected, tokenizer, served, prompts)
     except _Unfit as unfit:
         detail, fix, call = unfit.args
@@ -160,9 +156,12 @@ async def _find_rendering(
     has_ids = bool(served[0].ids)
     theirs = None if has_ids else await the_servers()  # its ids say more than a count
     styles = [Rendering(tool_style=n) for n in range(len(TOOL_STYLES)) if tokenizer.has_template]
+    mismatches = []
     for ours in styles:
-        if not _mismatch(prompts := await prompts_by(ours), served):
+        prompts = await prompts_by(ours)
+        if not (mismatch := _mismatch(prompts, served)):
             return ours, prompts
+        mismatches.append(mismatch)
     theirs = await the_servers() if has_ids else theirs
     if theirs or (has_ids and can_chat):
         return theirs, [each.ids for each in served]
@@ -171,7 +170,7 @@ async def _find_rendering(
             f"{tokenizer.source} has no chat template, and the server does not give its prompts."
         )
         raise _Unfit(detail, _NEWER_SERVER, served[0].call)
-    ids, trial = _mismatch(await prompts_by(styles[0]), served) or ([], served[0])
+    ids, trial = mismatches[0]
     fix = f"{_SAME_FILES} Or let the server render. {_NEWER_SERVER}"
     raise _Unfit(_difference(ids, trial, tokenizer), fix, trial.call)
 
