@@ -19,6 +19,7 @@ class Phase(StrEnum):
     PLANNING = "planning"
     LAUNCHING = "starting the server"
     LOADING_EMBEDDED = "loading the model"
+    QUEUED = "waiting in the queue"
     AWAITING_HEALTH = "waiting for health"
     PROBING = "probing"
     GENERATING = "generating"
@@ -31,7 +32,7 @@ class Phase(StrEnum):
 
     @property
     def awaits_a_server(self) -> bool:
-        return self in (Phase.LAUNCHING, Phase.AWAITING_HEALTH, Phase.OUTAGE)
+        return self in (Phase.LAUNCHING, Phase.QUEUED, Phase.AWAITING_HEALTH, Phase.OUTAGE)
 
 
 class Progress(BaseModel):
@@ -67,11 +68,24 @@ class Progress(BaseModel):
         return ", ".join(parts)
 
 
+class Stage(StrEnum):
+    QUEUED = "queued"
+    LOADING = "loading"
+    IN_USE = "in use"
+    AWAY = "away"
+    LEAVING = "leaving"
+
+
 class ServerState(BaseModel):
-    name: str
-    in_flight: int
-    limit: int
-    absence: str
+    name: str  # its URL or, before it has one, its replica's name
+    in_flight: int = 0
+    limit: int = 0
+    absence: str = ""
+    stage: Stage = Stage.IN_USE
+    tokens_per_second: float = 0
+    replica: str = ""  # the name of one that the run launched
+    detail: str = ""  # why it waits, or where it runs
+    seconds_left: float | None = None  # until its time limit
 
 
 class Activity(BaseModel):

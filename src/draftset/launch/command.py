@@ -26,6 +26,11 @@ class Command:
         return self.recipe.server.model_path or self.recipe.model.id
 
     @property
+    def gpus(self) -> int:
+        """Of one replica, on each of its nodes."""
+        return 1 if self.recipe.server.gpus is None else self.recipe.server.gpus
+
+    @property
     def flags(self) -> list[str]:
         """All but the port, which may be picked on the box."""
         server, model, backend = self.recipe.server, self.recipe.model, self.backend

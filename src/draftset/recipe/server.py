@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from draftset.recipe.slurm import SlurmSettings
 from draftset.settings import Seconds, Settings, as_list
 
 ProbeName: TypeAlias = Literal[
@@ -102,6 +103,9 @@ class ServerSettings(Settings):
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = []
     """Running servers or routers. They are never stopped."""
+    urls_file: _Line = ""
+    """A file of such URLs, one to a line. It is read again during the run, for servers that
+    someone else scales."""
 
     backend: Literal["sglang", "vllm"] = "sglang"
     """The kind of server to launch. One that is attached to may be either."""
@@ -121,6 +125,15 @@ class ServerSettings(Settings):
     """The address that the launched server listens on. Any but loopback needs an API key."""
     tunnel: bool = True
     """With `ssh`, reach the server through an SSH tunnel instead of directly."""
+    replicas: int = Field(default=1, ge=1, le=1000)
+    """How many servers to launch: on this box, on each `ssh` host, or as Slurm jobs."""
+    gpus: int | None = Field(default=None, ge=0, le=1000)
+    """GPUs for one replica, on each of its nodes."""
+    slurm: SlurmSettings | None = None
+    """Launch each replica as a Slurm job. With `ssh`, that host is the login node."""
+    give_back_after: Seconds | None = None
+    """A pause that lasts this long stops the launched servers, and they are started again when it
+    ends. By default five minutes on Slurm, and never on a box."""
 
     unit: Annotated[str, AfterValidator(_service_name)] = ""
     """Run the server as this systemd unit instead of as a process of our own."""
@@ -152,4 +165,8 @@ class ServerSettings(Settings):
 
     @property
     def launches(self) -> bool:
-        return bool(self.python or self.unit)
+        return bool(self.python or self.unit or self.slurm)
+
+    @property
+    def attaches(self) -> bool:
+        return bool(self.urls or self.urls_file)
