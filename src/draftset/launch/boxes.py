@@ -17,7 +17,6 @@ class Boxes:
         self._gpus = gpus
         self._api_key = api_key
         self._lives = itertools.count(1)
-        self._hung: set[str] = set()
 
     def describe(self) -> str:
         return "\n".join(each.describe() for each in self._launchers.values())
@@ -26,10 +25,7 @@ class Boxes:
         return []
 
     def add(self, place: str = "", avoid: Collection[str] = (), keep: bool = False) -> Replica:
-        launcher = self._launchers[place]
-        url = launcher.restart() if place in self._hung else launcher.up(keep)
-        self._hung.discard(place)
-        return self._replica(place, url)
+        return self._replica(place, self._launchers[place].up(keep))
 
     def look(self, replicas: Sequence[Replica], in_use: Collection[str] = ()) -> list[Replica]:
         return [each if each.id in in_use else self._look_at(each) for each in replicas]
@@ -37,7 +33,7 @@ class Boxes:
     def give_back(self, replicas: Sequence[Replica], *, are_hung: bool = False) -> None:
         for each in replicas:
             if are_hung:
-                self._hung.add(each.place)
+                self._launchers[each.place].restart()
             else:
                 self._launchers[each.place].down()
 

@@ -66,8 +66,11 @@ class Site(Protocol):
         """
 
     def give_back(self, replicas: Sequence[Replica], *, are_hung: bool = False) -> None:
-        """Free their GPUs. A kept one is left alone, unless it is hung: then it makes way for the
-        next that is added."""
+        """Free their GPUs. A kept one is left alone, unless it is hung.
+
+        In a fixed place a hung one is restarted here and now, and the next `add` finds the new
+        one. If that is not allowed this raises, and the pool keeps the old one.
+        """
 
     def down(self, asked: bool = False) -> bool:
         """Stop what this run or a dead one started. True if something was.
