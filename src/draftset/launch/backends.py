@@ -8,6 +8,15 @@ from draftset.launch import flag_check
 
 
 @dataclass(frozen=True)
+class Split:
+    """One way to spread a server over GPUs."""
+
+    spellings: tuple[str, ...]
+    unless: str = ""
+    """A flag with which it shares the tensor-parallel GPUs, and takes none of its own."""
+
+
+@dataclass(frozen=True)
 class Backend:
     name: str
     """For messages. In lower case, it names a unit and its account where nothing else does."""
@@ -39,6 +48,13 @@ class Backend:
     """Finds what that parser lets through, and the server refuses later."""
     fatal_line: str
     """A regular expression for a line of the log that means the server's end."""
+    splits: tuple[Split, ...]
+    """A server uses as many GPUs as the product of these. The first is tensor parallelism."""
+    across_nodes: str
+    """Flags for each node of a server that has several. `meeting` is the `head` node's address
+    with its `meeting_port`, and the ports after that one are free too."""
+    beyond_head: str
+    """Further flags for each node but the first."""
 
 
 SGLANG = Backend(
@@ -71,6 +87,13 @@ SGLANG = Backend(
         r"^\[[^]]*\] (\w+ hit an exception|Initialization failed|\w+ watchdog timeout .*soft=False"
         r"|Rank \d+ scheduler is dead|Subprocess .* crashed)"
     ),
+    splits=(
+        Split(("--tp-size", "--tensor-parallel-size")),
+        Split(("--pp-size", "--pipeline-parallel-size")),
+        Split(("--dp-size", "--data-parallel-size"), unless="--enable-dp-attention"),
+    ),
+    across_nodes="--nnodes {nodes} --node-rank {rank} --dist-init-addr {meeting}",
+    beyond_head="",
 )
 
 VLLM = Backend(
@@ -98,6 +121,15 @@ VLLM = Backend(
         r"^.*ERROR .*\] ((WorkerProc|EngineCore) (failed to start|hit an exception"
         r"|encountered a fatal error)|Worker proc .* died unexpectedly)"
     ),
+    splits=(
+        Split(("--tensor-parallel-size", "-tp")),
+        Split(("--pipeline-parallel-size", "-pp")),
+        Split(("--data-parallel-size", "-dp")),
+        Split(("--prefill-context-parallel-size", "-pcp")),
+    ),
+    across_nodes="--nnodes {nodes} --node-rank {rank} --master-addr {head} "
+    "--master-port {meeting_port} --data-parallel-rpc-port {next_port}",
+    beyond_head="--headless",
 )
 
 BACKENDS = {backend.name.lower(): backend for backend in (SGLANG, VLLM)}
