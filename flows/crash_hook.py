@@ -19,7 +19,7 @@ from draftset.errors import DraftsetError
 from draftset.families.table import PLAIN
 from draftset.flows.alerts import Alerts
 from draftset.flows.block_settings import with_blocks
-from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.pipeline.order import Order
 from draftset.pipeline.summary import Summary
 from draftset.store.store import Store
@@ -55,9 +55,11 @@ async def _report_the_crash(order: Order, flow_run: FlowRun, state: State[Any]) 
 def _free_the_gpus_and_save(order: Order) -> None:
     recipe, secrets = with_blocks(order.load())
     # Stopping needs no parser flags and no key, and never touches a live run's server.
-    launcher = launcher_for(recipe, PLAIN, "")
-    if launcher and launcher.down():
-        logger.warning("Stopped the server that a killed run left behind.")
+    site = site_for(recipe, PLAIN, "")
+    if site and site.down():
+        logger.warning(
+            "Stopped the server%s that a killed run left behind.", "s" * (site.replicas > 1)
+        )
     with suppress(DraftsetError):  # the journal keeps them for the next run here
         store = Store(output_of(recipe, secrets))
         if not store.folder.is_local and store.lease().holder() is None:

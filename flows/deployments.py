@@ -38,7 +38,7 @@ Schedules = dict[str, Schedule | None]
 def schedules_of(recipe: Recipe, path: Path) -> Schedules:
     """By the kind of deployment."""
     server = recipe.server
-    has_servers = server.urls or server.launches or server.block
+    has_servers = server.attaches or server.launches or server.block
     return {
         "regenerate": _schedule(recipe, "cron", path),
         "rerun": None,

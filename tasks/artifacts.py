@@ -13,6 +13,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 from slugify import slugify
 
+from draftset.generation.progress import ServerState
 from draftset.pipeline.run import Run
 from draftset.pipeline.summary import Summary
 from draftset.tasks import pages
@@ -31,6 +32,7 @@ class Artifacts:
         self._run: Run | None = None
         self._ids: dict[str, UUID] = {}
         self._shown: set[str] = set()
+        self._servers: tuple[list[ServerState], float] | None = None  # and when they were seen
 
     @asynccontextmanager
     async def following(self, run: Run) -> AsyncIterator[None]:
@@ -62,6 +64,17 @@ class Artifacts:
         if run.order.action == "generate":
             page = pages.progress(run.state, time.time(), run.recipe.schedule.timezone)
             await self._post("progress", page)
+            await self._post_servers(run)
+
+    async def _post_servers(self, run: Run) -> None:
+        """Of one server that is attached to, the progress says all."""
+        states = run.state.servers
+        if len(states) > 1 or any(each.replica for each in states) or (states and self._servers):
+            self._servers = states, time.time()
+        if self._servers:
+            page = pages.servers(*self._servers, run.recipe.schedule.timezone, bool(states))
+            await self._post("servers", page)
+            self._servers = self._servers if states else None
 
     async def _post_findings(self, run: Run) -> None:
         if run.results.ledgers and "prompts" not in self._shown:

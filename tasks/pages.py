@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 from draftset.commands import Commands
 from draftset.gates.account import Account, Example, Outcome
 from draftset.gates.remarks import remarks
+from draftset.generation.progress import ServerState
+from draftset.pipeline.server_states import HEADINGS, cells_of, chosen, headline
 from draftset.pipeline.state import RunState
 from draftset.pipeline.summary import Summary
 from draftset.prompts.selection import Selection
@@ -19,6 +21,7 @@ from draftset.servers.checkup import Checkup
 from draftset.wording import counted
 
 _WIDTH = 66  # the UI does not wrap a code block
+_MOST_SERVERS = 250
 
 
 class Page(NamedTuple):
@@ -47,13 +50,22 @@ def summary(summary: Summary) -> Page:
 
 
 def progress(state: RunState, now: float, timezone: str) -> Page:
-    when = f"{datetime.fromtimestamp(now, ZoneInfo(timezone)):%H:%M:%S %Z on %d %b}"
-    parts = [f"{state.phase.capitalize()}, as of {when}"]
+    parts = [f"{state.phase.capitalize()}, as of {_when(now, timezone)}"]
     parts += [f"**{_text(name)}**: {each.describe()}" for name, each in state.progress.items()]
+    parts += [headline(state.servers)] if len(state.servers) > 1 else []
     done = sum(each.done for each in state.progress.values())
     total = sum(each.total for each in state.progress.values())
     share = min(1, done / total) if total else bool(state.progress)
     return Page(" · ".join(parts), round(100.0 * share, 1))
+
+
+def servers(states: list[ServerState], seen: float, timezone: str, is_live: bool) -> Page:
+    shown, rest = chosen(states, _MOST_SERVERS)
+    columns = zip(HEADINGS, *map(cells_of, shown), strict=True)
+    headings, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
+    when = _when(seen, timezone)
+    card = f"{headline(states)}, as of {when}" if is_live else f"Last in use at {when}."
+    return Page(card, "\n\n".join(filter(None, [f"As of {when}.", _table(headings, rows), rest])))
 
 
 def prompts(selections: list[Selection]) -> Page:
@@ -116,6 +128,10 @@ def gates(name: str, account: Account, commands: Commands, can_rerun: bool) -> P
         Outcome.PASSED: f"{_text(name)} passed, with {counted(account.rows, 'row')}.",
     }
     return Page(cards[outcome], "\n\n".join(parts))
+
+
+def _when(moment: float, timezone: str) -> str:
+    return f"{datetime.fromtimestamp(moment, ZoneInfo(timezone)):%H:%M:%S %Z on %d %b}"
 
 
 def _reject(example: Example) -> str:

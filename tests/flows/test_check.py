@@ -30,8 +30,8 @@ def test_a_check_starts_no_server_and_leaves_a_live_tunnel_alone(gpu_box, cli_pr
     cli_project.set(server={"ssh": gpu_box.host})
     assert "nothing to check" in check(cli_project).message and not launched.is_up
 
-    with closing(cli_project.open(action="check").launch.launcher) as launcher:
-        health = f"{launcher.up()}/health"
+    with closing(cli_project.open(action="check").launch.site) as site:
+        health = f"{site.add(*site.places).url}/health"
         wait_for(lambda: answers(health))
         assert "passed the probes" in check(cli_project).message
-        assert answers(health) and launcher.down()
+        assert answers(health) and site.down()

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from draftset.families.table import family_named
-from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.recipe.loading import load_recipe
 from tests.flows.watching import assert_looks_like_a_clean_stop, replies_so_far, stored_replies
 from tests.rig.processes import free_port
@@ -143,7 +143,7 @@ def test_after_a_reboot_the_dead_run_is_closed_and_its_server_stopped(
     deploy(path)
     run = api.start("re-booted-regenerate")
     api.post(f"flow_runs/{run}/set_state", {"state": {"type": "RUNNING"}, "force": True})
-    launcher_for(load_recipe(path), family_named("kimi_k2"), "").up()
+    site_for(load_recipe(path), family_named("kimi_k2"), "").add("the server")
     wait_for(lambda: launched.is_up)
 
     with cli_project.store.lease():  # it is alive after all

@@ -15,7 +15,7 @@ import pytest
 from draftset.errors import DraftsetError
 from draftset.families.table import family_named
 from draftset.launch.backends import BACKENDS
-from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
 from tests.rig.processes import LOOPBACK
 from tests.rig.sshd import gpu_box, sshd  # noqa: F401
@@ -26,11 +26,11 @@ KEY = "-s3cret 'k$y\" %h\\x"
 RUN = """
 import sys
 from draftset.families.family import Family
-from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
 recipe, family = Recipe.model_validate_json(sys.argv[1]), Family.model_validate_json(sys.argv[2])
-launcher = launcher_for(recipe, family, "")
-print(launcher.up(), flush=True)
+site = site_for(recipe, family, "")
+print(*(site.add(place).url for place in site.places), flush=True)
 sys.stdin.read()
 """
 
@@ -68,12 +68,41 @@ def command_lines():
 
 
 def another_run(recipe):
-    """A process that brings the server up and then waits, and the server's URL."""
+    """A process that brings the servers up and then waits, and their URLs on one line."""
     settings = [recipe.model_dump_json(exclude_unset=True), KIMI.model_dump_json()]
     run = subprocess.Popen(
         [sys.executable, "-c", RUN, *settings], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     return run, run.stdout.readline().decode().strip()
+
+
+class OneServer:
+    """Asks a site about its only server."""
+
+    def __init__(self, site):
+        self.site, self.replica = site, None
+        self.describe, self.down, self.close = site.describe, site.down, site.close
+
+    def up(self, keep=False):
+        self.replica = self.site.add(*self.site.places, keep=keep)
+        return self.replica.url
+
+    def restart(self):
+        self.site.give_back([self.replica], are_hung=True)
+        return self.up()
+
+    def death(self):
+        (seen,) = self.site.look([self.replica])
+        return seen.cause if seen.end else None
+
+    def standing_url(self):
+        return next((each.url for each in self.site.standing() if not each.end), None)
+
+    def status(self):
+        return self.site.standing()[0].detail
+
+    def logs(self, lines):
+        return "".join(self.site.logs(lines).values())
 
 
 def make_environment(folder, with_servers=True):
@@ -151,15 +180,20 @@ def recipe(python, tmp_path):
 
 
 @pytest.fixture
-def launcher(recipe):
-    """Makes launchers, and stops their servers after the test."""
+def site(recipe):
+    """Makes sites, and stops their servers after the test."""
     made = []
 
     def make(api_key="", family=KIMI, **settings):
-        made.append(launcher_for(recipe(**settings), family, api_key))
+        made.append(site_for(recipe(**settings), family, api_key))
         return made[-1]
 
     yield make
     for each in made:
         with contextlib.suppress(DraftsetError):  # the test was about a box that cannot be used
             each.down(asked=True)
+
+
+@pytest.fixture
+def launcher(site):
+    return lambda *arguments, **settings: OneServer(site(*arguments, **settings))

@@ -10,8 +10,8 @@ from draftset.families.table import PLAIN, family_named
 from draftset.launch.backends import VLLM
 from draftset.launch.cause import cause_of_death
 from draftset.launch.command import Command
-from draftset.launch.launcher import launcher_for
 from draftset.launch.process import ProcessLauncher
+from draftset.launch.sites import site_for
 from draftset.launch.unit_file import unit_file
 from tests.launch.conftest import KEY, KIMI, command_lines, make_environment, served
 from tests.launch.logs import traceback, vllm_record
@@ -41,16 +41,16 @@ def test_without_a_tool_parser_vllm_is_not_told_to_use_one(recipe):
 def test_a_family_with_only_sglangs_names_needs_vllms_in_args(recipe):
     own = Family(name="mine", reasoning_parser="deepseek-r1")
     with pytest.raises(InputError, match="does not name vLLM's reasoning parser"):
-        launcher_for(recipe(backend="vllm"), own, "").up()
+        site_for(recipe(backend="vllm"), own, "").add("the server")
     named = recipe(backend="vllm", args="--reasoning-parser deepseek_r1")
-    assert "deepseek-r1" not in launcher_for(named, own, "").describe()
+    assert "deepseek-r1" not in site_for(named, own, "").describe()
 
 
 def test_vllms_unit_has_nothing_of_sglang(recipe):
     unit = unit_file(recipe(backend="vllm", python="/env/bin/python"), KIMI, "s3cret")
     assert "sglang" not in unit.lower() and "s3cret" not in unit
     assert all(part in unit for part in ("User=vllm", "--port 8000", "VLLM_API_KEY", "vllm.env"))
-    assert "port 8000" in launcher_for(recipe(backend="vllm", unit="a"), KIMI, "").describe()
+    assert "port 8000" in site_for(recipe(backend="vllm", unit="a"), KIMI, "").describe()
 
 
 @pytest.mark.slow

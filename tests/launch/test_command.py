@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.launch.command import Command
-from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.launch.tail import readable
 from draftset.recipe.server import ServerSettings
 from tests.launch.conftest import KEY, KIMI
@@ -35,18 +35,18 @@ def test_flags_pasted_from_a_shell_script_lose_their_backslashes(recipe, args):
 
 def test_a_description_names_the_box_and_shows_no_secret(recipe):
     settings = recipe(ssh="gpu-box.example", env={"HF_TOKEN": "hf_s3cret"}, port=8000)
-    described = launcher_for(settings, KIMI, KEY).describe()
+    described = site_for(settings, KIMI, KEY).describe()
     assert described.startswith("On gpu-box.example: ") and "--port 8000" in described
     assert "HF_TOKEN" in described and "s3cret" not in described
 
 
 def test_a_recipe_that_only_attaches_has_no_launcher(recipe):
-    assert launcher_for(recipe(python="", urls="http://gpu-box.example:8000"), KIMI, "") is None
+    assert site_for(recipe(python="", urls="http://gpu-box.example:8000"), KIMI, "") is None
 
 
 def test_a_host_with_nothing_to_run_is_refused(recipe):
     with pytest.raises(InputError, match=r"server\.python"):
-        launcher_for(recipe(python="", ssh="gpu-box.example"), KIMI, "")
+        site_for(recipe(python="", ssh="gpu-box.example"), KIMI, "")
 
 
 @pytest.mark.parametrize(

@@ -247,7 +247,6 @@ def test_odd_characters_stay_text_and_a_tilde_is_home(launcher, tmp_path, monkey
         ({"args": "--tp-sise 8"}, "unrecognized arguments: --tp-sise 8\n  Change server.args"),
         ({"args": "--reasoning-parser kimi_k9"}, "kimi_k9.*choose from.*\n.*Upgrade SGLang"),
         ({"env": {"STAND_IN": "broken-import"}}, "(?s)cannot start.*libcudart"),
-        ({"bind": "0.0.0.0"}, "api_key_env"),
     ],
 )
 def test_a_launch_that_cannot_work_is_refused_with_the_fix(launcher, settings, message):

@@ -113,7 +113,8 @@ def test_a_dead_unit_whose_journal_cannot_be_read_says_so(unit, launcher):
     run.up()
     unit.set(running=False)
     assert "May this user read it?" in run.death()
-    assert "is inactive. See why: draftset server logs" in launcher(**UNIT).death()
+    (seen,) = launcher(**UNIT).site.look([run.replica])
+    assert "is inactive. See why: draftset server logs" in seen.cause
 
 
 def test_a_hung_unit_is_restarted_only_if_it_is_ours_or_the_recipe_says_so(unit, launcher):
@@ -134,7 +135,7 @@ def test_a_kept_unit_outlasts_runs_until_asked(unit, launcher):
     run = launcher(**UNIT)
     run.up()
     assert not run.down()
-    assert "is active (running)" in run.status()
+    assert "active (running)" in run.status()
     assert run.down(asked=True)
 
 

@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from draftset.cli.tables import accounts_table, progress_table
+from draftset.cli.tables import ServersTable, accounts_table, progress_table
 from draftset.cli.terminal import safe
 from draftset.errors import Bug, DraftsetError
 from draftset.generation.progress import PROGRESS_LOG
@@ -19,6 +19,9 @@ from draftset.pipeline.log import logging_to
 from draftset.pipeline.state import RunState, read_local_state
 from draftset.pipeline.summary import SUMMARY_LOG
 from draftset.store.store import Store
+
+_MOST_SERVERS = 12
+_OTHER_LINES = 8  # headings, the spinner, and a little of the log
 
 
 class _Console(Console):
@@ -94,8 +97,9 @@ class Display(logging.Handler):
 
     def _render(self, state: RunState) -> RenderableType:
         self._spinner.update(text=state.phase.capitalize())
-        return (
-            Group(progress_table(state.progress), self._spinner)
-            if state.progress
-            else self._spinner
-        )
+        parts: list[RenderableType] = [progress_table(state.progress)] if state.progress else []
+        if state.servers:
+            room = self._out.height - len(state.progress) - _OTHER_LINES
+            most = max(2, min(_MOST_SERVERS, room))
+            parts += [*[""] * len(parts), ServersTable(state.servers, most, whole_notes=False)]
+        return Group(*parts, self._spinner)

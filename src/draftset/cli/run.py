@@ -80,7 +80,8 @@ def run(
         }
     )
     if url:  # these servers take the place of any that the recipe would launch
-        overrides |= {"server.python": "", "server.ssh": "", "server.unit": ""}
+        overrides |= {f"server.{key}": "" for key in ("python", "ssh", "unit", "urls_file")}
+        overrides["server.slurm"] = None
     order = Order(
         recipe=str(recipe.absolute()) if recipe else "",
         overrides=overrides,

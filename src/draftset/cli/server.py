@@ -1,6 +1,5 @@
-"""`draftset server`: a recipe's server, outside a run."""
+"""`draftset server`: a recipe's servers, outside a run."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,59 +10,71 @@ import typer
 from draftset.errors import DraftsetError, InputError
 
 if TYPE_CHECKING:
+    from draftset.access import Secrets
     from draftset.families.family import Family
-    from draftset.launch.launcher import Launcher
+    from draftset.launch.site import Site
     from draftset.recipe.recipe import Recipe
 
-app = typer.Typer(help="Start, stop and inspect a recipe's server.", no_args_is_help=True)
+app = typer.Typer(help="Start, stop and inspect a recipe's servers.", no_args_is_help=True)
 
 RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe's YAML file.")]
 
 
 @app.command()
 def up(recipe: RecipePath) -> None:
-    """Start the server and keep it: runs use it and leave it running."""
-    from draftset.servers.health import wait_until_healthy
+    """Start the servers and keep them: runs use them and leave them running."""
+    from draftset.cli.server_status import print_replicas
+    from draftset.cli.server_up import bring_up
 
     target = _load(recipe, starts=True)
-    with _launcher(target) as launcher:
-        print(launcher.describe(), flush=True)
-        url = launcher.up(keep=True)
-        print("Waiting for it to be healthy. After Ctrl-C it goes on loading.", flush=True)
-        timeout = target.recipe.server.start_timeout
-        asyncio.run(wait_until_healthy(url, target.api_key, timeout, launcher.death))
-        print(launcher.status())
+    with _site(target) as site:
+        print(site.describe(), flush=True)
+        bring_up(site, target.recipe.server.start_timeout)
+        print_replicas(site, [])
 
 
 @app.command()
 def down(recipe: RecipePath) -> None:
-    """Stop the server, even a kept one or a unit that draftset did not start."""
-    with _launcher(_load(recipe)) as launcher:
-        print("Stopped." if launcher.down(asked=True) else "It was not running.")
+    """Stop the servers, even kept ones or a unit that draftset did not start."""
+    with _site(_load(recipe)) as site:
+        idle = "It was not running." if site.replicas == 1 else "None was running."
+        print("Stopped." if site.down(asked=True) else idle)
 
 
 @app.command()
 def status(recipe: RecipePath) -> None:
-    """Say whether each server runs and is healthy. Exits 1 unless all are."""
+    """Show each server's state, and its speed in a live run. Exits 1 unless all are healthy."""
+    from draftset.cli.server_status import live_servers, print_attached, print_replicas
+
     target = _load(recipe)
-    server = target.recipe.server
-    healthy = [_report_health(url, url, target.api_key) for url in server.urls]
-    if server.launches or not server.urls:
-        with _launcher(target) as launcher:
-            print(launcher.status(), flush=True)
-            url = launcher.standing_url()
-            healthy.append(url is not None and _report_health("It", url, target.api_key))
-    raise typer.Exit(0 if all(healthy) else DraftsetError.exit_status)
+    server, live = target.recipe.server, live_servers(target.recipe, target.secrets)
+    are_healthy = print_attached(server, target.api_key, live)
+    if server.launches or not server.attaches:
+        with _site(target) as site:
+            are_healthy &= print_replicas(site, live)
+    raise typer.Exit(0 if are_healthy else DraftsetError.exit_status)
 
 
 @app.command()
 def logs(
     recipe: RecipePath,
     lines: Annotated[int, typer.Option(min=1, max=100_000, help="How many lines.")] = 100,
+    replica: Annotated[
+        str, typer.Option(metavar="NAME", help="Only this one: its number, its host or its name.")
+    ] = "",
 ) -> None:
-    """Print the end of the server's log."""
-    with _launcher(_load(recipe)) as launcher:
-        print(launcher.logs(lines))
+    """Print the end of each server's log."""
+    with _site(_load(recipe)) as site:
+        found = site.logs(lines)
+    words = set(replica.lower().split())
+    chosen = {name: log for name, log in found.items() if words <= set(name.lower().split())}
+    if found and not chosen:
+        raise InputError(f"--replica: there is no {replica!r}, only {', '.join(found)}.")
+    if len(found) == site.replicas == 1:
+        print(*found.values())
+    else:
+        named = (f"==> {name} <==\n{log}" for name, log in chosen.items())
+        print("\n\n".join(named) or "No server of this recipe has left a log.")
 
 
 @app.command()
@@ -84,6 +95,7 @@ def unit(
 class _Target(NamedTuple):
     recipe: "Recipe"
     family: "Family"
+    secrets: "Secrets"
     api_key: str
 
 
@@ -101,38 +113,20 @@ def _load(path: Path, *, starts: bool = False) -> _Target:
         family = tokenizer_of(recipe.model).family if starts else PLAIN
     elif isinstance(family, str):
         family = family_named(family)
-    return _Target(recipe, family, api_key_of(recipe, secrets))
+    return _Target(recipe, family, secrets, api_key_of(recipe, secrets))
 
 
 @contextlib.contextmanager
-def _launcher(target: _Target) -> Iterator["Launcher"]:
-    from draftset.launch.launcher import launcher_for
+def _site(target: _Target) -> Iterator["Site"]:
+    from draftset.launch.sites import site_for
 
-    launcher = launcher_for(target.recipe, target.family, target.api_key)
-    if launcher is None:
-        urls = ", ".join(target.recipe.server.urls)
+    site, server = site_for(target.recipe, target.family, target.api_key), target.recipe.server
+    if site is None:
+        urls = ", ".join(server.urls) or (server.urls_file and f"the URLs in {server.urls_file}")
         instead = f"only attaches to {urls}" if urls else "runs the model inside draftset"
         raise InputError(
             f"This recipe launches no server: it {instead}.\n"
             "  For draftset to start, stop or read one, add server.python or server.unit."
         )
-    with contextlib.closing(launcher):
-        yield launcher
-
-
-def _report_health(subject: str, url: str, api_key: str) -> bool:
-    problem = asyncio.run(_trouble(url, api_key))
-    print(f"{subject} is not healthy: {problem}." if problem else f"{subject} is healthy.")
-    return not problem
-
-
-async def _trouble(url: str, api_key: str) -> str:
-    from draftset.servers.connection import Connection
-    from draftset.servers.engine import Fault
-    from draftset.servers.health import trouble
-
-    async with Connection(url, api_key) as connection:
-        try:
-            return await trouble(connection)
-        except Fault as fault:
-            return f"it cannot be reached ({fault})"
+    with contextlib.closing(site):
+        yield site

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from rich.console import Console, Group
 
-from draftset.cli.tables import accounts_table, progress_table
+from draftset.cli.tables import ServersTable, accounts_table, progress_table
 from draftset.cli.terminal import safe
 from draftset.errors import InputError
 from draftset.gates.account import Account
@@ -21,6 +21,7 @@ from draftset.store.store import Store
 from draftset.wording import counted
 
 _EXAMPLE_CHARS = 100
+_MOST_SERVERS = 32
 
 
 def print_status(output: Folder, as_json: bool) -> None:
@@ -62,9 +63,8 @@ def _print_run(console: Console, state: RunState, holder: Holder | None, outcome
     if holder:
         age = time.time() - state.updated
         console.print(safe(f"Running ({state.phase}, as of {age:.0f} s ago): {holder}"))
-        for server in state.servers:
-            condition = server.absence or f"{server.in_flight} of {server.limit} requests in flight"
-            console.print(safe(f"  {server.name}: {condition}"), soft_wrap=True)
+        if state.servers:
+            console.print(Group("", ServersTable(state.servers, _MOST_SERVERS, whole_notes=True)))
     else:
         when = f"{datetime.fromtimestamp(state.updated).astimezone():%Y-%m-%d %H:%M %Z}"
         console.print(f"Last run: {outcome}, {when}")

@@ -1,18 +1,21 @@
-"""A run's progress and accounts, as tables that fit the terminal."""
+"""A run's progress, servers and accounts, as tables that fit the terminal."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from draftset.cli.terminal import safe
+from draftset.cli.terminal import printable, safe
 from draftset.gates.account import Account, Outcome
-from draftset.generation.progress import Progress
+from draftset.generation.progress import Progress, ServerState, Stage
+from draftset.pipeline.server_states import HEADINGS, cells_of, chosen, headline
 from draftset.wording import duration
 
 _BAR = 12
 _COLOURS = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.UNFINISHED: "yellow"}
+_STAGE_COLOURS = {Stage.IN_USE: "green", Stage.AWAY: "red", Stage.LEAVING: "yellow"}
 
 
 class Table:
@@ -44,6 +47,51 @@ class Table:
         yield Text("─" * min(options.max_width, room + sum(widths)))
         for name, cells in self._rows.items():
             yield from line(name, cells)
+
+
+class ServersTable:
+    """One line a server, cut to the terminal's width unless its notes are to be whole."""
+
+    def __init__(self, servers: list[ServerState], most: int, *, whole_notes: bool) -> None:
+        self._servers = servers
+        self._most = most
+        self._whole_notes = whole_notes
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        shown, rest = chosen(self._servers, self._most)
+        rows = [[printable(cell) for cell in cells_of(each)] for each in shown]
+        widths = [
+            max(cell_len(heading), *map(cell_len, column)) if any(column) else 0
+            for heading, *column in zip(HEADINGS, *rows, strict=True)
+        ]
+
+        def line(row: Sequence[str], style: str = "", colour: str = "") -> Text:
+            text = Text("", style)
+            for place, (cell, width) in enumerate(zip(row[:-1], widths, strict=False)):
+                if width:
+                    gap = " " * (width - cell_len(cell))
+                    text.append(cell + gap if place < 2 else gap + cell, colour * (place == 1))
+                    text.append("  ")
+            text.append(row[-1] if widths[-1] else "").rstrip()
+            return text
+
+        if len(self._servers) > 1:
+            yield Text(headline(self._servers))
+        yield _cut(line(HEADINGS, "bold"), options)
+        for server, row in zip(shown, rows, strict=True):
+            text = line(row, colour=_STAGE_COLOURS.get(server.stage, ""))
+            if self._whole_notes and text.cell_len > options.max_width and row[-1]:
+                yield line([*row[:-1], ""], colour=_STAGE_COLOURS.get(server.stage, ""))
+                yield safe(textwrap.indent(server.absence or server.detail, "  "))
+            else:
+                yield _cut(text, options)
+        if rest:
+            yield Text(rest, "dim")
+
+
+def _cut(text: Text, options: ConsoleOptions) -> Text:
+    text.truncate(options.max_width, overflow="ellipsis")
+    return text
 
 
 def progress_table(progress: dict[str, Progress]) -> Table:

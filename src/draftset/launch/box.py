@@ -3,9 +3,13 @@
 import contextlib
 import json
 import os
+import select
 import shlex
 import signal
 import subprocess
+import threading
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -26,6 +30,13 @@ SSH_OPTIONS = {
     "RemoteCommand": "none",
     "LogLevel": "ERROR",
 }
+
+# sshd drops connections while ten others are logging in (MaxStartups). Several hosts may be behind
+# one jump host, so there is a limit for all of them too. A silent host soon stops counting in it.
+_LOGINS_PER_HOST = 4
+_SILENT_SECONDS = 2
+_logins_on: dict[str, threading.Semaphore] = {}
+_all_logins = threading.Semaphore(8)
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,10 @@ class Box:
         """Raises TransientError if the box cannot be reached. The status is the script's own."""
         # In braces, so that the shell has all of the script before it runs any.
         script = f"{{ echo {ANSWER}; {script}\n}} </dev/null\n"
-        done = self._exchange(self.shell("-oClearAllForwardings=yes"), script, timeout)
+        deadline = time.monotonic() + timeout
+        command = self.shell("-oClearAllForwardings=yes")
+        process = self.log_in(command, timeout)[0] if self.ssh else self.spawn(command)
+        done = self._exchange(process, script, timeout, deadline)
         if self.ssh and done.returncode == SSH_FAILED:
             raise self.unreachable(done.stderr)
         done.stdout = done.stdout.partition(f"{ANSWER}\n")[2]  # a login script may have talked
@@ -56,8 +70,14 @@ class Box:
 
     def ask(self, python: str, action: str, timeout: float, /, **arguments: Any) -> Any:
         """Call a function of on_box.py there."""
+        return self.ask_each(python, action, timeout, [arguments])[0]
+
+    def ask_each(
+        self, python: str, action: str, timeout: float, calls: list[dict[str, Any]]
+    ) -> list[Any]:
+        """Call it with each set of arguments, side by side and over one connection."""
         source = resources.files("draftset.launch").joinpath("on_box.py").read_text()
-        program = f"{source}\nanswer({action}, {json.dumps(arguments)!r})\n"
+        program = f"{source}\nanswer({action}, {json.dumps(calls)!r})\n"
         # printf is built into the shell, so its argument is on no command line.
         script = f"printf %s {shlex.quote(program)} | {shell_path(python)} -I -S -"
         done = self.run(script, timeout)
@@ -72,11 +92,11 @@ class Box:
                 f"Could not {action} the server on {self} with {python}:\n"
                 + self.quote(done.stderr or "It gave no answer. Is it a Python interpreter?", 3)
             )
-        return json.loads(done.stdout.rpartition(ANSWER)[2])
+        return list(json.loads(done.stdout.rpartition(ANSWER)[2]))
 
     def hostname(self) -> str:
         """The name that ~/.ssh/config resolves the host to."""
-        done = self._exchange(self.shell("-G"), "", timeout=30)
+        done = self._exchange(self.spawn(self.shell("-G")), "", 30, time.monotonic() + 30)
         for line in done.stdout.splitlines():
             if line.startswith("hostname "):
                 return line.removeprefix("hostname ")
@@ -105,17 +125,63 @@ class Box:
         except FileNotFoundError as error:
             raise InputError(f"Launching on {self} needs {command[0]}: install it.") from error
 
+    def log_in(
+        self, command: list[str], timeout: float, stderr: Any = subprocess.PIPE
+    ) -> tuple[subprocess.Popen[bytes], bool]:
+        """Run a `shell` command, and say whether the far shell answered in time."""
+        deadline = time.monotonic() + timeout
+        here = _logins_on.setdefault(self.ssh, threading.Semaphore(_LOGINS_PER_HOST))
+        with _turn(here, deadline, self._silent(timeout)):
+            with _turn(_all_logins, deadline, self._silent(timeout)):
+                ssh = self.spawn(command, stderr)
+                assert ssh.stdin
+                with contextlib.suppress(OSError):  # it has ended already
+                    os.write(ssh.stdin.fileno(), f"echo {ANSWER}\n".encode())
+                _has_output(ssh, min(deadline, time.monotonic() + _SILENT_SECONDS))
+            return ssh, _greets(ssh, deadline)
+
+    def _silent(self, timeout: float) -> TransientError:
+        return TransientError(f"No answer from {self} in {timeout:.0f} s.")
+
     def _exchange(
-        self, command: list[str], script: str, timeout: float
+        self, process: subprocess.Popen[bytes], script: str, timeout: float, deadline: float
     ) -> subprocess.CompletedProcess[str]:
-        with self.spawn(command) as process:
+        with process:
             try:
-                output = process.communicate(script.encode(), timeout)
+                output = process.communicate(script.encode(), deadline - time.monotonic())
             except subprocess.TimeoutExpired as error:
                 kill_group(process)
-                raise TransientError(f"No answer from {self} in {timeout:.0f} s.") from error
+                raise self._silent(timeout) from error
         stdout, stderr = (part.decode(errors="replace") for part in output)
-        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@contextlib.contextmanager
+def _turn(turns: threading.Semaphore, deadline: float, too_late: Exception) -> Iterator[None]:
+    if not turns.acquire(timeout=max(0, deadline - time.monotonic())):
+        raise too_late
+    try:
+        yield
+    finally:
+        turns.release()
+
+
+def _greets(ssh: subprocess.Popen[bytes], deadline: float) -> bool:
+    assert ssh.stdout
+    heard = b""
+    while ANSWER.encode() not in heard and _has_output(ssh, deadline):
+        if not (chunk := os.read(ssh.stdout.fileno(), 4096)):
+            break
+        heard += chunk
+    return ANSWER.encode() in heard
+
+
+def _has_output(ssh: subprocess.Popen[bytes], deadline: float) -> bool:
+    """Not with select(), which fails in a run that has over 1,024 files open."""
+    assert ssh.stdout
+    watch = select.poll()
+    watch.register(ssh.stdout, select.POLLIN)
+    return bool(watch.poll(1000 * max(0, deadline - time.monotonic())))
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> None:

@@ -13,29 +13,39 @@ import json
 import os
 import random
 import re
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 ANSWER = "draftset-answer:"
 LINUX = sys.platform == "linux"
 TAIL_BYTES = 8 << 20
+GPU_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+# With DP attention, SGLang also takes its port plus 13, and plus 233 to 239. Servers this far
+# apart never meet. From 22,000 up, SGLang 1.0 picks a port for NCCL.
+PORT_STEP = 50
+SERVER_PORTS = range(12_000, 22_000, PORT_STEP)
 
 # ~/ is the home folder at the start of a word or of a flag's value, and nowhere else.
 HOME_PREFIX = re.compile(r"^(--[\w-]+=)?~/")
 
 # The group's leader outlasts the server, to log how it ended and to free the GPUs of its orphans.
-LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; kill -s KILL 0'
+LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; {tidy}kill -s KILL 0'
 
 
-def answer(action: Callable[..., Any], arguments: str) -> None:
+def answer(action: Callable[..., Any], calls: str) -> None:
     try:
-        print(ANSWER + json.dumps(action(**json.loads(arguments))))
+        with ThreadPoolExecutor(64) as threads:
+            answers = list(threads.map(lambda call: action(**call), json.loads(calls)))
+        print(ANSWER + json.dumps(answers))
     except OSError as error:
         sys.exit(str(error))
 
@@ -67,12 +77,30 @@ def check(
 
 
 def inspect(name: str) -> dict[str, Any]:
-    """The server's record, with whether it is `alive`. Empty if none is filed."""
+    """The server's record, with whether it is `alive`, its `age` and any `key` that was made for
+    it. Empty if none is filed."""
     try:
-        record: dict[str, Any] = json.loads(_path(name, "json").read_text())
+        path = _path(name, "json")
+        record = {"started": path.stat().st_mtime, **json.loads(path.read_text()), "key": ""}
     except (FileNotFoundError, ValueError):
         return {}
-    return {**record, "alive": identity(record["pid"]) == record["identity"]}
+    with contextlib.suppress(FileNotFoundError):
+        record["key"] = _path(name, "key").read_text()
+    alive = identity(record["pid"]) == record["identity"]
+    return {**record, "alive": alive, "age": max(0, time.time() - record["started"])}
+
+
+def find(prefix: str) -> dict[str, dict[str, Any]]:
+    """The records whose names begin so."""
+    names = [path.stem for path in _path("", "json").parent.glob(f"{prefix}*.json")]
+    records = {name: inspect(name) for name in names}
+    return {name: record for name, record in records.items() if record}
+
+
+def see_gpus() -> dict[str, Any]:
+    """The `variables` that choose GPUs here, and the `count` of all. 0 if nothing can tell."""
+    variables = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}
+    return {"variables": variables, "count": _nvidia_gpus() or _amd_gpus()}
 
 
 def start(
@@ -84,19 +112,27 @@ def start(
     bind: str,
     port: int,
     notes: dict[str, Any],
+    last_port: int = 0,
+    made_key: str = "",
 ) -> dict[str, Any]:
     """The new server's record, or why there is none."""
-    with _locked(name):
+    with _locked(name), _locked("ports"):
         if _members(inspect(name), name):
             return {"fault": "running"}
-        port = port or free_port(bind)
+        port = port or _unclaimed_port(bind, last_port)
         if fault := port_fault(bind, port):
             return {"fault": "port", "said": fault, "port": port}
         log = _path(name, "log")
         with contextlib.suppress(FileNotFoundError):
             log.replace(_path(name, "log.1"))
-        script = LEADER.format(title=title)
-        with open(log, "ab", opener=lambda path, mode: os.open(path, mode, 0o600)) as output:
+        key = _path(name, "key")
+        key.unlink(missing_ok=True)
+        if made_key:
+            with open(key, "w", opener=_private) as file:
+                file.write(made_key)
+        tidy = f"rm -f {shlex.quote(str(key))}; " if made_key else ""
+        script = LEADER.format(title=title, tidy=tidy)
+        with open(log, "ab", opener=_private) as output:
             leader = subprocess.Popen(
                 ["/bin/sh", "-c", script, "draftset", *map(_expand, command), "--port", str(port)],
                 env={**_environment(command[0], env), **secrets},
@@ -107,19 +143,20 @@ def start(
             )
         # One that has ended already has no identity, and must never match a later process.
         facts = {"pid": leader.pid, "identity": identity(leader.pid) or "ended", "port": port}
-        record = {**notes, **facts, "log": str(log)}
+        record = {**notes, **facts, "log": str(log), "started": time.time()}
         try:
             _file(name, record)
         except OSError:
             os.killpg(leader.pid, signal.SIGKILL)  # nobody could find it again
+            key.unlink(missing_ok=True)
             raise
-        return record
+        return {**record, "key": made_key, "age": 0}
 
 
 def adopt(name: str, notes: dict[str, Any]) -> None:
     with _locked(name):
         if record := inspect(name):
-            _file(name, {**record, **notes})
+            _file(name, {**record, **notes, "key": ""})
 
 
 def stop(name: str, pid: int, grace: float, patience: float) -> bool:
@@ -137,6 +174,7 @@ def stop(name: str, pid: int, grace: float, patience: float) -> bool:
                 time.sleep(0.05)
         if _members(record, name):
             return False
+        _path(name, "key").unlink(missing_ok=True)
         _path(name, "json").unlink()
         return True
 
@@ -161,9 +199,12 @@ def identity(pid: int) -> str:
     return f"{fields[19]}@{boot}" if fields else ""
 
 
-def free_port(address: str) -> int:
+def free_port(
+    address: str, taken: Collection[int] = (), among: Sequence[int] = range(20_000, 30_000)
+) -> int:
     """Below the range that kernels give to clients, so none takes it while the model loads."""
-    ports = random.SystemRandom().sample(range(20_000, 30_000), 100)
+    ports = [port for port in among if port not in taken] or list(among)
+    ports = random.SystemRandom().sample(ports, min(100, len(ports)))
     return next((port for port in ports if not port_fault(address, port)), ports[0])
 
 
@@ -176,6 +217,37 @@ def port_fault(address: str, port: int) -> str:
     except OSError as error:
         return error.strerror or str(error)
     return ""
+
+
+def _unclaimed_port(address: str, last: int) -> int:
+    """A server does not listen until it has loaded, so only its record shows its port."""
+    taken = {record["port"] for record in find("").values() if record["alive"]}
+    if last and last not in taken and not port_fault(address, last):
+        return last
+    return free_port(address, taken, SERVER_PORTS)
+
+
+def _nvidia_gpus() -> int:
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=20).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return 0
+    return sum(line.startswith(b"GPU ") for line in listed.splitlines())
+
+
+def _amd_gpus() -> int:
+    """The other variables count within those that ROCR_VISIBLE_DEVICES leaves."""
+    if visible := os.environ.get("ROCR_VISIBLE_DEVICES"):
+        return len(visible.split(","))
+    try:
+        nodes = Path("/sys/class/kfd/kfd/topology/nodes").glob("*/gpu_id")
+        return sum(node.read_text().strip() != "0" for node in nodes)  # a CPU's is 0
+    except OSError:
+        return 0
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _members(record: dict[str, Any], name: str) -> list[int]:

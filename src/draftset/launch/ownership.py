@@ -16,6 +16,14 @@ def record_name(recipe: Recipe) -> str:
     return digest(machine, output.path, recipe.model.id, server.port, server.unit)[:16]
 
 
+def replica_record_name(recipe: Recipe, host: str, index: int) -> str:
+    """It begins with the recipe's, which alone names the first replica of a recipe with one box.
+    Several hosts may be names of one machine."""
+    several = len(recipe.server.hosts) > 1
+    parts = [record_name(recipe), digest(host)[:8] if several else "", str(index or "")]
+    return "-".join(filter(None, parts))
+
+
 def this_run() -> str:
     return f"{os.getpid()} {identity(os.getpid())} on {socket.gethostname()}"
 

@@ -1,22 +1,39 @@
-"""A server that is a process group of our own, here or over ssh."""
+"""A box's servers as process groups of our own, here or over ssh."""
 
 import hashlib
 import json
+import secrets
 import threading
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import Any
 
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.families.family import Family
+from draftset.launch.background import in_background
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
-from draftset.launch.ownership import is_another_live_run, may_clean_up_after, record_name, this_run
+from draftset.launch.gpus import CUDA, gpu_variables, shares_gpus
+from draftset.launch.ownership import (
+    is_another_live_run,
+    may_clean_up_after,
+    record_name,
+    replica_record_name,
+    this_run,
+)
+from draftset.launch.ports import replica_ports
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
+from draftset.launch.site import End, Replica
 from draftset.launch.tail import readable
 from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
+from draftset.wording import counted
 
 Record = dict[str, Any]
 TIMEOUT = 45
@@ -24,118 +41,252 @@ GRACE = 8
 PATIENCE = 120  # for a killed server to let go of its GPU memory
 
 
+@dataclass
+class _Place:
+    name: str
+    record_name: str
+    route: Route
+    port: int = 0
+    gpus: dict[str, str] = field(default_factory=dict)  # the variables that choose them
+    using: Record = field(default_factory=dict, repr=False)
+
+
 class ProcessLauncher:
-    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
-        self._server = recipe.server
-        self._command = Command(recipe, family, api_key)
-        self._box = Box(recipe.server.ssh, api_key, self._command.backend.name)
-        self._route = Route(self._box, recipe.server)
-        self._name = record_name(recipe)
+    def __init__(self, recipe: Recipe, family: Family, api_key: str, host: str) -> None:
+        self._recipe, self._server = recipe, recipe.server
+        self._given_key = api_key
+        needs_a_key = not (api_key or Command(recipe, family, "").is_on_loopback)
+        self._made_key = secrets.token_hex(24) if needs_a_key else ""
+        self._command = Command(recipe, family, api_key or self._made_key)
+        self._box = Box(host, self._command.api_key, self._command.backend.name)
+        count = recipe.server.replicas
+        names = [f"replica {n + 1}" for n in range(count)] if count > 1 else ["the server"]
+        self.places = [f"{name} on {host}" if host else name for name in names]
+        self._places = {
+            name: _Place(name, replica_record_name(recipe, host, n), Route(self._box, self._server))
+            for n, name in enumerate(self.places)
+        }
+        self._pids: dict[str, int] = {}  # by a replica's id
+        self._restarted: set[str] = set()  # ids whose end is our own doing
         self._teardown = Teardown()
-        self._using: Record = {}
+        self._prepared: Future[None] | None = None
+        self._preparing = threading.Lock()
 
-    def describe(self) -> str:
-        self._command.require_sound()
-        return f"On {self._box}: {self._command.shown(self._server.port)}"
+    def describe(self, where: str) -> str:
+        server, command = self._server, self._command
+        command.require_sound()
+        ports, facts = replica_ports(command), []
+        if server.replicas > 1:
+            each_host = " on each host" if len(server.hosts) > 1 else ""
+            numbers = f", on ports {ports[0]} to {ports[-1]}" if server.port else ""
+            facts.append(f"{server.replicas} replicas{each_host}{numbers}")
+        if shares_gpus(command):
+            facts.append(f"{counted(command.gpus, 'GPU')} for each server")
+        if self._made_key:
+            facts.append("an API key that is made for the run")
+        return "\n  ".join([f"On {where}: {command.shown(server.port)}", *facts])
 
-    def up(self, keep: bool = False) -> str:
-        return self._bring_up(keep, replace=False)
+    def up(self, place: str, keep: bool) -> Replica:
+        return self._bring_up(place, keep, is_hung=False)
 
-    def restart(self) -> str:
-        return self._bring_up(keep=False, replace=True)
-
-    def death(self) -> str | None:
+    def restart(self, replica: Replica) -> None:
+        self._restarted.add(replica.id)
         try:
-            if self._ask("inspect").get("alive"):
-                self._route.mend()
-                return None
-            log = self._ask("read", lines=SEARCHED_LINES)
-            return cause_of_death(log, self._command.api_key, self._command.backend)
+            self._bring_up(replica.place, keep=False, is_hung=True)
         except DraftsetError:
-            return None
+            self._restarted.discard(replica.id)
+            raise
 
-    def down(self, asked: bool = False) -> bool:
+    def look(self, replicas: Sequence[Replica]) -> list[Replica]:
+        records, seen, dead = self._find(), [], []
+        for each in replicas:
+            here = self._places[each.place]
+            record = records.get(here.record_name, {})
+            if each.id in self._restarted:
+                seen.append(each)
+            elif record.get("pid") != self._pids[each.id]:
+                seen.append(replace(each, end=End.TAKEN, detail="it was stopped from outside"))
+            elif record["alive"]:
+                here.route.mend()
+                seen.append(replace(each, detail=_gpus_of(record)))
+            else:
+                dead.append(each)
+        logs = self._read([self._places[each.place] for each in dead], SEARCHED_LINES)
+        for each, log in zip(dead, logs, strict=True):
+            cause = cause_of_death(log, each.api_key, self._command.backend)
+            seen.append(replace(each, end=End.DIED, detail="it died", cause=cause))
+        return seen
+
+    def stop(self, replicas: Sequence[Replica]) -> None:
+        pids = {self._places[each.place].record_name: self._pids[each.id] for each in replicas}
+        for each in replicas:
+            if (here := self._places[each.place]).using.get("pid") == self._pids[each.id]:
+                here.route.close()
+        self._stop(pids, GRACE, PATIENCE)
+
+    def down(self, asked: bool) -> bool:
         try:
-            return self._teardown.run(lambda left: self._stop_if_ours(asked, left), asked)
+            return self._teardown.run(lambda left: self._stop_what_is_ours(asked, left), asked)
         finally:
-            self._using = {}
+            self._prepared = None
+            for here in self._places.values():
+                here.using = {}
             self.close()
 
-    def standing_url(self) -> str | None:
-        record = self._ask("inspect")
-        return self._route.open(record["port"]) if record.get("alive") else None
+    def standing(self) -> list[Replica]:
+        records, replicas = self._find(), []
+        for here in self._places.values():
+            if record := records.get(here.record_name):
+                replicas.append(self._standing(here, record))
+        for record in self._strays(records).values():
+            if record["alive"]:
+                name = f"an earlier recipe's server on {self._box}"
+                stray = _Place(name, "", Route(self._box, self._server))
+                detail = f"running on port {record['port']}; `draftset server down` stops it"
+                replicas.append(replace(self._replica(stray, record, ""), detail=detail))
+        return replicas
+
+    def logs(self, lines: int) -> dict[str, str]:
+        logs = self._read(list(self._places.values()), lines)
+        return {
+            place: readable(log, lines, self._command.api_key)
+            or f"The server has logged nothing on {self._box}."
+            for place, log in zip(self.places, logs, strict=True)
+        }
 
     def close(self) -> None:
-        self._route.close()
+        for here in self._places.values():
+            here.route.close()
 
-    def status(self) -> str:
-        record = self._ask("inspect")
-        if not record:
-            return f"No server of this recipe is running on {self._box}."
-        if not record["alive"]:
-            return f"The server on {self._box} has died. See why: draftset server logs"
-        holder = "kept until `draftset server down`" if record["kept"] else "started by a run"
-        changed = "" if record["settings"] == self._settings() else ", with other settings"
-        return (
-            f"Running on {self._box}, port {record['port']}, process group {record['pid']}: "
-            f"{holder}{changed}. Its log is {record['log']}"
+    def _replica(self, here: _Place, record: Record, url: str) -> Replica:
+        life = uuid.uuid4().hex
+        self._pids[life] = record["pid"]
+        return Replica(
+            id=life,
+            name=here.name,
+            gpus=self._command.gpus,
+            place=here.name,
+            since=time.time() - record["age"],
+            url=url,
+            api_key=record["key"] or self._given_key,
+            is_kept=record["kept"],
+            detail=_gpus_of(record),
         )
 
-    def logs(self, lines: int) -> str:
-        log = readable(self._ask("read", lines=lines), lines, self._command.api_key)
-        return log or f"The server has logged nothing on {self._box}."
+    def _standing(self, here: _Place, record: Record) -> Replica:
+        if not record["alive"]:
+            detail = "it has died; `draftset server logs` shows why"
+            return replace(self._replica(here, record, ""), end=End.DIED, detail=detail)
+        facts = [
+            f"running on port {record['port']}",
+            _gpus_of(record),
+            f"process group {record['pid']}",
+            "kept until `draftset server down`" if record["kept"] else "started by a run",
+            "" if record["settings"] == self._settings() else "with other settings",
+            f"its log is {record['log']}" if len(self.places) == 1 else "",
+            record["key"] and f"its key is in {PurePosixPath(record['log']).with_suffix('.key')}",
+        ]
+        replica = self._replica(here, record, here.route.open(record["port"]))
+        return replace(replica, detail=", ".join(filter(None, facts)))
 
-    def _bring_up(self, keep: bool, replace: bool) -> str:
+    def _bring_up(self, place: str, keep: bool, is_hung: bool) -> Replica:
         self._command.require_sound()
-        with self._teardown.launch() as cancelled:
-            found = self._ask("inspect")
+        here = self._places[place]
+        with self._teardown.launch(place) as cancelled:
+            self._prepare_once(keep, cancelled)
+            found = self._ask("inspect", name=here.record_name)
             alive = found.get("alive", False)
-            kept = keep or (found if alive else self._using).get("kept", False)
-            notes = {"settings": self._settings(), "kept": kept, "owner": this_run()}
-            if alive and found["settings"] == notes["settings"] and not replace:
+            kept = keep or (found if alive else here.using).get("kept", False)
+            notes = self._launched_with(here) | {"kept": kept, "owner": this_run()}
+            if alive and self._fits(found, here) and not is_hung:
                 with self._teardown.unless(cancelled):
-                    self._ask("adopt", notes=notes)
-                    self._using = found | notes
+                    self._ask("adopt", name=here.record_name, notes=notes)
+                    here.using = found | notes
             else:
                 if alive:
-                    self._require_replaceable(found, keep)
-                self._replace(found, notes, cancelled)
+                    self._require_replaceable(found, keep or self._fits(found, here))
+                self._replace(here, found, notes, cancelled)
+            record = here.using
             with self._teardown.unless(cancelled):
-                return self._route.open(self._using["port"])
+                return self._replica(here, record, here.route.open(record["port"]))
 
-    def _require_replaceable(self, found: Record, keep: bool) -> None:
+    def _prepare_once(self, keep: bool, cancelled: threading.Event) -> None:
+        """Replicas that start together share one try, and its failure."""
+        with self._preparing:
+            prepared = self._prepared
+            if prepared is None or (prepared.done() and prepared.exception()):
+                self._prepared = prepared = in_background(self._prepare, keep, cancelled)
+        prepared.result()
+
+    def _prepare(self, keep: bool, cancelled: threading.Event) -> None:
+        """Refuse what cannot work, and stop the recipe's earlier servers that do not fit it now:
+        any of them may hold the GPUs of any replica."""
+        places = list(self._places.values())
+        for here, port in zip(places, replica_ports(self._command), strict=True):
+            here.port = port
+        if shares_gpus(self._command):
+            shares = gpu_variables(self._command, self._box, self._ask("see_gpus"))
+            for here, share in zip(places, shares, strict=True):
+                here.gpus = share
+        records = self._find()
+        found = [
+            (here, records[here.record_name]) for here in places if here.record_name in records
+        ]
+        unfit = {here.record_name: each for here, each in found if not self._fits(each, here)}
+        unfit |= self._strays(records)
+        for record in unfit.values():
+            if record["alive"]:
+                self._require_replaceable(record, keep)
+        # Before any is stopped, so that a typo never costs the servers that are running.
+        if not any(each["alive"] and self._fits(each, here) for here, each in found):
+            preflight(self._box, self._command)
+        if not cancelled.is_set():
+            self._stop({name: record["pid"] for name, record in unfit.items()}, GRACE, PATIENCE)
+
+    def _strays(self, records: dict[str, Record]) -> dict[str, Record]:
+        """Left from when the recipe had more replicas, or other hosts."""
+        wanted = {
+            replica_record_name(self._recipe, host, index)
+            for host in self._server.hosts
+            for index in range(self._server.replicas)
+        }
+        return {name: record for name, record in records.items() if name not in wanted}
+
+    def _require_replaceable(self, found: Record, even_if_kept: bool) -> None:
         if is_another_live_run(found["owner"]) and not found["kept"]:
             raise DraftsetError(
                 f"Another run (pid {found['owner'].split()[0]}) is using this recipe's server on "
                 f"{self._box}.\n  Wait for it, or give this recipe its own output or server.port."
             )
-        if found["kept"] and not keep and found["settings"] != self._settings():
+        if found["kept"] and not even_if_kept:
             raise InputError(
                 f"The server that is kept on {self._box} has other settings than the recipe.\n"
                 "  Replace it with `draftset server up`, or stop it with `draftset server down`."
             )
 
-    def _replace(self, found: Record, notes: Record, cancelled: threading.Event) -> None:
-        # First, so that a typo never costs the server that is running.
-        if not self._using:
-            preflight(self._box, self._command)
+    def _replace(
+        self, here: _Place, found: Record, notes: Record, cancelled: threading.Event
+    ) -> None:
         if found:
-            self._stop(found, GRACE, PATIENCE)
+            self._stop({here.record_name: found["pid"]}, GRACE, PATIENCE)
         with self._teardown.unless(cancelled):
-            self._using = started = self._start(notes)
+            here.using = started = self._start(here, notes)
         if cancelled.is_set() and not started["kept"]:  # the teardown may have tired of waiting
-            self._stop(started, GRACE, PATIENCE)
+            self._stop({here.record_name: started["pid"]}, GRACE, PATIENCE)
 
-    def _start(self, notes: Record) -> Record:
+    def _start(self, here: _Place, notes: Record) -> Record:
         server, command = self._server, self._command
         record: Record = self._ask(
             "start",
+            name=here.record_name,
             title=command.backend.name,
             command=[server.python, *command.entry, *command.flags],
-            env=server.env,
+            env=server.env | here.gpus,
             secrets={command.backend.key_variable: command.api_key} if command.api_key else {},
+            made_key=self._made_key,
             bind=server.bind,
-            port=self._using.get("port", server.port),
+            port=here.port,
+            last_port=here.using.get("port", 0),
             notes=notes,
         )
         if record.get("fault") == "running":
@@ -148,31 +299,61 @@ class ProcessLauncher:
             )
         return record
 
-    def _stop_if_ours(self, asked: bool, left: Callable[[], float]) -> bool:
+    def _stop_what_is_ours(self, asked: bool, left: Callable[[], float]) -> bool:
         try:
-            found = self._ask("inspect", left())
+            records = self._find(left())
         except InputError:
-            if asked or self._using:
+            if asked or any(here.using for here in self._places.values()):
                 raise
             return False  # with no interpreter or no ssh, nothing can have been started
-        if not found or (not asked and (found["kept"] or not may_clean_up_after(found["owner"]))):
-            return False
-        self._stop(found, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
-        return bool(found["alive"])
+        pids = {
+            name: record["pid"]
+            for name, record in records.items()
+            if asked or (not record["kept"] and may_clean_up_after(record["owner"]))
+        }
+        self._stop(pids, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
+        return any(records[name]["alive"] for name in pids)
 
-    def _stop(self, found: Record, grace: float, patience: float, timeout: float = 0) -> None:
-        timeout = timeout or grace + patience + TIMEOUT
-        if not self._ask("stop", timeout, pid=found["pid"], grace=grace, patience=patience):
-            raise TransientError(
-                f"Process group {found['pid']} on {self._box} was killed but has not ended yet."
-            )
+    def _stop(
+        self, pids: dict[str, int], grace: float, patience: float, timeout: float = 0
+    ) -> None:
+        """`pids` are by the names of their records."""
+        waits = {"grace": grace, "patience": patience}
+        calls = [{"name": name, "pid": pid} | waits for name, pid in pids.items()]
+        ended = self._ask_each("stop", timeout or grace + patience + TIMEOUT, calls)
+        for pid, has_ended in zip(pids.values(), ended, strict=True):
+            if not has_ended:
+                raise TransientError(
+                    f"Process group {pid} on {self._box} was killed but has not ended yet."
+                )
+
+    def _fits(self, record: Record, here: _Place) -> bool:
+        """A server is adopted only if it was started as it would be now."""
+        was = {"settings": record["settings"], "gpus": record.get("gpus", "")}
+        return was == self._launched_with(here)
+
+    def _launched_with(self, here: _Place) -> Record:
+        return {"settings": self._settings(), "gpus": here.gpus.get(CUDA, "")}
 
     def _settings(self) -> str:
-        """A server is adopted only if it was started with all of these."""
-        server, command = self._server, self._command
-        version = command.recipe.model.version
-        parts = [server.python, command.flags, server.env, version, command.api_key]
+        server, version = self._server, self._recipe.model.version
+        parts = [server.python, self._command.flags, server.env, version, self._given_key]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
+    def _find(self, timeout: float = TIMEOUT) -> dict[str, Record]:
+        return dict(self._ask("find", timeout, prefix=record_name(self._recipe)))
+
+    def _read(self, places: list[_Place], lines: int) -> list[str]:
+        calls = [{"name": here.record_name, "lines": lines} for here in places]
+        return self._ask_each("read", TIMEOUT, calls)
+
     def _ask(self, action: str, timeout: float = TIMEOUT, **arguments: Any) -> Any:
-        return self._box.ask(self._server.python, action, timeout, name=self._name, **arguments)
+        return self._box.ask(self._server.python, action, timeout, **arguments)
+
+    def _ask_each(self, action: str, timeout: float, calls: list[dict[str, Any]]) -> list[Any]:
+        return self._box.ask_each(self._server.python, action, timeout, calls) if calls else []
+
+
+def _gpus_of(record: Record) -> str:
+    gpus = record.get("gpus", "")
+    return f"GPU{'s' if ',' in gpus else ''} {gpus}" if gpus else ""

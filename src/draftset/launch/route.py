@@ -2,26 +2,28 @@
 
 import contextlib
 import ipaddress
-import os
-import select
 import subprocess
 import tempfile
 import threading
-import time
+import weakref
 
 from draftset.errors import TransientError
 from draftset.launch.box import Box, kill_group
-from draftset.launch.on_box import ANSWER, free_port, port_fault
+from draftset.launch.on_box import free_port, port_fault
 from draftset.recipe.server import ServerSettings
 
 LOOPBACK = "127.0.0.1"
 OPEN_TIMEOUT = 45
 
+# A tunnel keeps its port while it is down, and does not listen until it has logged in.
+_routes: "weakref.WeakSet[Route]" = weakref.WeakSet()
+_picking = threading.Lock()
+
 
 class Route:
     def __init__(self, box: Box, server: ServerSettings) -> None:
         self._box = box
-        self._tunnelled = bool(server.ssh) and server.tunnel
+        self._tunnelled = bool(box.ssh) and server.tunnel
         self._bind = ipaddress.ip_address(server.bind)
         self._local_port = 0
         self._remote_port = 0
@@ -33,19 +35,23 @@ class Route:
         if not self._tunnelled:
             return f"http://{_bracketed(self._direct_host())}:{port}"
         with self._opening:
-            if self._ssh is None or self._ssh.poll() is not None or port != self._remote_port:
+            if not self._is_open() or port != self._remote_port:
                 self._dig(port)
         return f"http://{LOOPBACK}:{self._local_port}"
 
     def mend(self) -> None:
         """Reopen a tunnel that dropped, if the box can be reached. A closed one stays closed."""
-        if self._remote_port:
-            with contextlib.suppress(TransientError):
-                self.open(self._remote_port)
+        with self._opening, contextlib.suppress(TransientError):
+            if (port := self._remote_port) and not self._is_open():
+                self._dig(port)
 
     def close(self) -> None:
         self._remote_port = 0
         self._hang_up()
+
+    def _is_open(self) -> bool:
+        ssh = self._ssh
+        return ssh is not None and ssh.poll() is None
 
     def _address_inside(self) -> str:
         if self._bind.is_unspecified:
@@ -60,7 +66,10 @@ class Route:
     def _dig(self, port: int) -> None:
         self._hang_up()
         self._remote_port = port
-        self._local_port = self._local_port or free_port(LOOPBACK)
+        if not self._local_port:
+            with _picking:
+                self._local_port = free_port(LOOPBACK, {each._local_port for each in _routes})
+                _routes.add(self)
         if fault := port_fault(LOOPBACK, self._local_port):
             raise TransientError(f"The tunnel's port here, {self._local_port}, is taken: {fault}")
         command = self._box.shell(
@@ -70,8 +79,11 @@ class Route:
             "-oExitOnForwardFailure=no",  # the user's own LocalForward may be in use
         )
         with tempfile.TemporaryFile() as errors:
-            self._ssh = ssh = self._box.spawn(command, errors)
-            if not _greets(ssh):
+            # The far shell waits on our pipe, so the tunnel ends even on kill -9.
+            self._ssh, has_answered = self._box.log_in(command, OPEN_TIMEOUT, errors)
+            if not self._remote_port:  # it was closed meanwhile
+                self._hang_up()
+            elif not has_answered:
                 self._hang_up()
                 errors.seek(0)
                 raise self._box.unreachable(errors.read().decode(errors="replace"))
@@ -81,19 +93,6 @@ class Route:
         if ssh is not None:
             with contextlib.suppress(OSError), ssh:
                 kill_group(ssh)
-
-
-def _greets(ssh: subprocess.Popen[bytes]) -> bool:
-    """Wait for the far shell. It then waits on our pipe, so the tunnel ends even on kill -9."""
-    assert ssh.stdin and ssh.stdout
-    deadline, heard = time.monotonic() + OPEN_TIMEOUT, b""
-    with contextlib.suppress(OSError, ValueError):  # ssh ended, or another thread hung up
-        os.write(ssh.stdin.fileno(), f"echo {ANSWER}\n".encode())
-        while select.select([ssh.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
-            heard += (chunk := os.read(ssh.stdout.fileno(), 4096))
-            if not chunk or ANSWER.encode() in heard:
-                break
-    return ANSWER.encode() in heard
 
 
 def _bracketed(host: str) -> str:

@@ -6,8 +6,10 @@ unit's invocation, so the claim lapses once anyone else has started the unit ane
 
 import shlex
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
@@ -17,12 +19,13 @@ from draftset.launch.command import Command
 from draftset.launch.ownership import may_clean_up_after, record_name, this_run
 from draftset.launch.preflight import preflight
 from draftset.launch.route import Route
+from draftset.launch.site import End, Replica
 from draftset.launch.tail import readable
 from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
 
 TIMEOUT = 45
-PROPERTIES = "LoadState,ActiveState,SubState,InvocationID,NRestarts"
+PROPERTIES = "LoadState,ActiveState,SubState,InvocationID,NRestarts,ExecMainStartTimestampMonotonic"
 # On the unit's own lines, and on what the system's or the user's systemd says about it.
 INVOCATION_FIELDS = ("_SYSTEMD_INVOCATION_ID", "INVOCATION_ID", "USER_INVOCATION_ID")
 
@@ -34,6 +37,7 @@ class UnitState:
     detail: str
     invocation: str
     restarts: int
+    age: float
     claimed_invocation: str
     claimant: str
 
@@ -44,13 +48,14 @@ class UnitState:
 
 
 class UnitLauncher:
-    def __init__(self, recipe: Recipe, family: Family, api_key: str) -> None:
+    def __init__(self, recipe: Recipe, family: Family, api_key: str, host: str) -> None:
         self._server = server = recipe.server
         self._command = Command(recipe, family, api_key)
-        self._box = Box(server.ssh, api_key, self._command.backend.name)
+        self._box = Box(host, api_key, self._command.backend.name)
         self._route = Route(self._box, server)
         self._port = server.port or self._command.backend.default_port
         self._title = f"{server.unit} on {self._box}"
+        self.places = [self._title]
         self._no_log = f"The journal shows nothing for {self._title}. May this user read it?"
         self._scope = " --user" if server.unit_scope == "user" else ""
         self._claims = '"${XDG_STATE_HOME:-$HOME/.local/state}/draftset/units/$(uname -n)"'
@@ -60,16 +65,16 @@ class UnitLauncher:
         self._started = False  # by this run, or by a dead one whose claim it took over
         self._claimed = False
 
-    def describe(self) -> str:
+    def describe(self, where: str) -> str:
         server = self._server
         before = {"reuse": "must be running", "start": "started if need be", "restart": "restarted"}
         after = {"restore": "left as it was found", "keep": "left running", "stop": "stopped"}
         return (
-            f"On {self._box}: the {server.unit_scope} unit {server.unit}, port {self._port}; "
+            f"On {where}: the {server.unit_scope} unit {server.unit}, port {self._port}; "
             f"{before[server.unit_before]}, and afterwards {after[server.unit_after]}"
         )
 
-    def up(self, keep: bool = False) -> str:
+    def up(self, place: str, keep: bool) -> Replica:
         with self._teardown.launch() as cancelled:
             state = self._installed_state()
             first = self._seen is None
@@ -84,7 +89,7 @@ class UnitLauncher:
                 verb = "restart" if first and self._server.unit_before == "restart" else ""
             return self._bring_up(verb, state, keep, cancelled)
 
-    def restart(self) -> str:
+    def restart(self, replica: Replica) -> None:
         with self._teardown.launch() as cancelled:
             state = self._installed_state()
             if not self._started and self._server.unit_before != "restart":
@@ -92,44 +97,58 @@ class UnitLauncher:
                     f"{self._title} seems hung, but this run did not start it.\n"
                     "  Restart it yourself, or allow that with `unit_before: restart`."
                 )
-            return self._bring_up("restart", state, False, cancelled)
+            self._bring_up("restart", state, False, cancelled)
 
-    def death(self) -> str | None:
+    def look(self, replicas: Sequence[Replica]) -> list[Replica]:
+        state = self._state()
+        # Between two looks, systemd may already have restarted a unit that crashed.
+        crashed = self._seen is not None and state.restarts > self._seen.restarts
+        if state.running and not crashed:
+            self._route.mend()
+            return [replace(each, detail="") for each in replicas]
         try:
-            state = self._state()
-            # Between two looks, systemd may already have restarted a unit that crashed.
-            crashed = self._seen is not None and state.restarts > self._seen.restarts
-            if state.running and not crashed:
-                self._route.mend()
-                return None
-        except DraftsetError:
-            return None
-        try:
-            return self._cause(state)
+            cause = self._cause(state)
         except DraftsetError as error:
-            return str(error)
+            cause = str(error)
+        return [replace(each, end=End.DIED, detail=state.active, cause=cause) for each in replicas]
 
-    def down(self, asked: bool = False) -> bool:
+    def stop(self, replicas: Sequence[Replica]) -> None:
+        """A unit is kept, so only `down` stops it."""
+
+    def down(self, asked: bool) -> bool:
         try:
             return self._teardown.run(lambda left: self._stop_if_ours(asked, left), asked)
         finally:
             self._seen, self._claimed, self._started = None, False, False
             self.close()
 
-    def standing_url(self) -> str | None:
-        return self._route.open(self._port) if self._installed_state().running else None
+    def standing(self) -> list[Replica]:
+        state = self._installed_state()
+        detail = f"{state.active} ({state.detail}), port {self._port}"
+        if not state.running:
+            return [replace(self._replica(state, ""), detail=detail, end=End.DIED)]
+        detail += "; a run is to stop it" if self._is_ours(state) else ""
+        return [replace(self._replica(state, self._route.open(self._port)), detail=detail)]
+
+    def logs(self, lines: int) -> dict[str, str]:
+        unit = f"--{'user-' if self._scope else ''}unit={self._server.unit}"
+        log = readable(self._journal(unit, lines), lines, self._command.api_key)
+        return {self._title: log or self._no_log}
 
     def close(self) -> None:
         self._route.close()
 
-    def status(self) -> str:
-        state = self._installed_state()
-        holder = "; a run is to stop it" if state.running and self._is_ours(state) else ""
-        return f"{self._title} is {state.active} ({state.detail}), port {self._port}{holder}."
-
-    def logs(self, lines: int) -> str:
-        unit = f"--{'user-' if self._scope else ''}unit={self._server.unit}"
-        return readable(self._journal(unit, lines), lines, self._command.api_key) or self._no_log
+    def _replica(self, state: UnitState, url: str) -> Replica:
+        return Replica(
+            id=uuid.uuid4().hex,
+            name=self._title,
+            gpus=self._command.gpus,
+            place=self._title,
+            since=time.time() - state.age,
+            url=url,
+            api_key=self._command.api_key,
+            is_kept=True,
+        )
 
     def _cause(self, state: UnitState) -> str:
         """From the invocation that died alone, since the journal keeps earlier starts' errors."""
@@ -146,7 +165,9 @@ class UnitLauncher:
         script = f"journalctl {matches} --lines={lines} --output=cat --no-pager --quiet"
         return self._run(script, "read the log of")
 
-    def _bring_up(self, verb: str, state: UnitState, keep: bool, cancelled: threading.Event) -> str:
+    def _bring_up(
+        self, verb: str, state: UnitState, keep: bool, cancelled: threading.Event
+    ) -> Replica:
         if verb and self._seen is None and self._server.python:
             self._command.require_sound()
             preflight(self._box, self._command)
@@ -164,7 +185,7 @@ class UnitLauncher:
             steps.append(self._stake_claim() if self._claimed else f"rm -f {self._claim}")
             self._run(" && ".join(steps), verb or "claim", self._server.start_timeout + TIMEOUT)
             self._seen = self._state()
-            return self._route.open(self._port)
+            return self._replica(self._seen, self._route.open(self._port))
 
     def _stop_if_ours(self, asked: bool, left: Callable[[], float]) -> bool:
         if not asked and self._server.unit_after == "keep":
@@ -203,15 +224,19 @@ class UnitLauncher:
         return state
 
     def _state(self, timeout: float = TIMEOUT) -> UnitState:
-        script = f"{self._show(PROPERTIES)} && {{ cat {self._claim} 2>/dev/null || true; }}"
+        others = f"echo Uptime=$(cat /proc/uptime); cat {self._claim}"
+        script = f"{self._show(PROPERTIES)} && {{ {others} || true; }} 2>/dev/null"
         lines = self._run(script, "ask systemd about", timeout).splitlines()
         shown = {name: value for name, _, value in (line.partition("=") for line in lines)}
+        started = int(shown.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
+        uptime = float(shown.get("Uptime", "").partition(" ")[0] or 0)
         return UnitState(
             installed=shown.get("LoadState") != "not-found",
             active=shown.get("ActiveState", "unknown"),
             detail=shown.get("SubState", ""),
             invocation=shown.get("InvocationID", ""),
             restarts=int(shown.get("NRestarts") or 0),
+            age=max(0, uptime - started) if started else 0,
             claimed_invocation=shown.get("Claimed", ""),
             claimant=shown.get("Claimant", ""),
         )

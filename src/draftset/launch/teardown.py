@@ -17,32 +17,39 @@ class Teardown:
     """A cancelled run cannot stop the thread that is launching, so that thread is told here."""
 
     def __init__(self) -> None:
-        self._launching = threading.Lock()
-        self._starting = threading.Lock()
+        self._launching: dict[str, threading.Lock] = {}
+        self._steps = 0  # under way
+        self._changed = threading.Condition()
         self._cancelled = threading.Event()
 
     @contextlib.contextmanager
-    def launch(self) -> Iterator[threading.Event]:
-        """One launch at a time. The event is set by any teardown that begins after this call."""
+    def launch(self, place: str = "") -> Iterator[threading.Event]:
+        """One at a time in a place. The event is set by any teardown that begins after this."""
         cancelled = self._cancelled
-        with self._launching:
+        with self._launching.setdefault(place, threading.Lock()):
             yield cancelled
 
     @contextlib.contextmanager
     def unless(self, cancelled: threading.Event) -> Iterator[None]:
         """A step that a teardown either prevents or waits for."""
-        with self._starting:
+        with self._changed:
             if cancelled.is_set():
                 raise StoppedEarly("The launch was cancelled.")
+            self._steps += 1
+        try:
             yield
+        finally:
+            with self._changed:
+                self._steps -= 1
+                self._changed.notify_all()
 
     def run(self, stop: Callable[[Callable[[], float]], bool], asked: bool) -> bool:
         """Call `stop` with a clock of the seconds that it has left."""
         deadline = time.monotonic() + BUDGET
         cancelled, self._cancelled = self._cancelled, threading.Event()
         cancelled.set()
-        if self._starting.acquire(timeout=BUDGET / 3):
-            self._starting.release()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._steps, BUDGET / 3)
         try:
             return stop(lambda: max(0.1, deadline - time.monotonic()))
         except DraftsetError as error:

@@ -67,10 +67,21 @@ def _launch_flags(args: str) -> str:
     return args
 
 
-def _ssh_host(host: str) -> str:
-    if host.startswith("-") or " " in _one_line(host):
-        raise ValueError("write one host, such as me@gpu-box.example; options go in ~/.ssh/config")
-    return host
+def _ssh_hosts(written: object) -> str | list[str]:
+    """One host is text, however it was written."""
+    hosts = written if isinstance(written, list) else [written] if written else []
+    if not all(isinstance(host, str | int) and host for host in hosts):
+        raise ValueError("write a host, or a list such as [a.example, b.example]")
+    hosts = [str(host) for host in hosts]
+    for host in hosts:
+        if host.startswith("-") or " " in _one_line(host):
+            raise ValueError(
+                "write one host, such as me@gpu-box.example, or a list in brackets; "
+                "options go in ~/.ssh/config"
+            )
+        if hosts.count(host) > 1:
+            raise ValueError(f"{host} is there twice: for several servers on it, use `replicas`")
+    return hosts if len(hosts) > 1 else "".join(hosts)
 
 
 def _ip_address(address: str) -> str:
@@ -111,8 +122,8 @@ class ServerSettings(Settings):
     """The kind of server to launch. One that is attached to may be either."""
     python: _Line = ""
     """Launch the server with this Python interpreter."""
-    ssh: Annotated[str, AfterValidator(_ssh_host)] = ""
-    """Launch on this host, as `ssh` knows it, instead of here."""
+    ssh: Annotated[str | list[str], BeforeValidator(_ssh_hosts)] = ""
+    """Launch on this host or these hosts, as `ssh` knows them, instead of here."""
     model_path: _Line = ""
     """Where the launched server finds the weights. By default, `model.id`."""
     args: Annotated[str, AfterValidator(_launch_flags)] = ""
@@ -120,9 +131,11 @@ class ServerSettings(Settings):
     env: dict[Annotated[str, AfterValidator(_variable_name)], _Line] = {}
     """Environment variables for the launched server, such as `CUDA_VISIBLE_DEVICES`."""
     port: int = Field(default=0, ge=0, le=65535)
-    """The launched server's port. 0 picks a free one or, for a unit, means 30000 (vLLM: 8000)."""
+    """The launched server's port, from which a box's replicas count up. 0 picks a free one or,
+    for a unit, means 30000 (vLLM: 8000)."""
     bind: Annotated[str, AfterValidator(_ip_address)] = "127.0.0.1"
-    """The address that the launched server listens on. Any but loopback needs an API key."""
+    """The address that the launched server listens on. On any but loopback it has an API key,
+    which is made for the run if the recipe gives none."""
     tunnel: bool = True
     """With `ssh`, reach the server through an SSH tunnel instead of directly."""
     replicas: int = Field(default=1, ge=1, le=1000)
@@ -162,6 +175,11 @@ class ServerSettings(Settings):
     ignore_probes: list[ProbeName] = []
     """Probes whose failure does not stop the run; the gates still apply. With `health`, the run
     starts on the servers that answer, and the others join when they do."""
+
+    @property
+    def hosts(self) -> list[str]:
+        """An empty name is this machine."""
+        return [self.ssh] if isinstance(self.ssh, str) else self.ssh
 
     @property
     def launches(self) -> bool:

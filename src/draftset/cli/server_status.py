@@ -1,0 +1,87 @@
+"""What `draftset server status` prints."""
+
+import asyncio
+import textwrap
+from contextlib import suppress
+
+from draftset.access import Secrets, output_of
+from draftset.cli.terminal import printable
+from draftset.errors import DraftsetError
+from draftset.generation.progress import ServerState, Stage
+from draftset.launch.site import End, Site
+from draftset.pipeline.server_states import work_of
+from draftset.pipeline.state import read_state
+from draftset.recipe.recipe import Recipe
+from draftset.recipe.server import ServerSettings
+from draftset.servers.connection import Connection
+from draftset.servers.health import problem_of, trouble
+from draftset.servers.urls_file import read_urls
+from draftset.store.store import Store
+from draftset.wording import capitalised
+
+
+def live_servers(recipe: Recipe, secrets: Secrets) -> list[ServerState]:
+    """As a live run sees them. Health can be told without, so the output need not be in reach."""
+    with suppress(DraftsetError):
+        store = Store(output_of(recipe, secrets))
+        holder, state = store.lease().holder(), read_state(store)
+        if holder and state and state.token == holder.token:
+            return state.servers
+    return []
+
+
+def print_attached(server: ServerSettings, api_key: str, live: list[ServerState]) -> bool:
+    """Whether all are healthy."""
+    listed = read_urls(server.urls_file) if server.urls_file else []
+    urls, states = list(dict.fromkeys(server.urls + listed)), {each.name: each for each in live}
+    problems = problems_of([(url, api_key) for url in urls])
+    for url, problem in zip(urls, problems, strict=True):
+        print(printable(f"{url} {_health(problem, states.get(url))}"))
+    if server.urls_file and not listed:
+        print(f"{server.urls_file} lists no server.")
+    return not any(problems) and bool(urls or server.launches)
+
+
+def print_replicas(site: Site, live: list[ServerState]) -> bool:
+    """Whether all that the recipe asks for are healthy."""
+    standing, states = site.standing(), {each.replica: each for each in live}
+    problems = problems_of([(each.url, each.api_key) for each in standing])
+    lines = dict.fromkeys(site.places, "not running.")
+    for each, problem in zip(standing, problems, strict=True):
+        facts = [f"{each.detail}."] if each.detail else []
+        if each.since is None and not each.end:
+            facts.append("It is queued.")
+        elif not each.end and (each.url or not site.places):
+            facts.append(f"It {_health(problem, states.get(each.name))}")
+        lines[each.name] = " ".join(facts)
+    for name, line in lines.items():
+        print(printable(f"{capitalised(name)}: {line}"))
+    for cause in dict.fromkeys(e.cause for e in standing if e.end is End.TAKEN and e.cause):
+        print(printable(textwrap.indent(cause, "  ")))
+    healthy = problems.count("")
+    if site.replicas > 1 or not lines:
+        print(f"{healthy} of {site.replicas} healthy.")
+    return healthy >= site.replicas
+
+
+def problems_of(servers: list[tuple[str, str]]) -> list[str]:
+    """Why each is not healthy, or "". They are URLs with their keys."""
+
+    async def problem(url: str, api_key: str) -> str:
+        if not url:
+            return "it has no address yet"
+        async with Connection(url, api_key) as connection:
+            return await problem_of(lambda: trouble(connection))
+
+    async def problems() -> list[str]:
+        return await asyncio.gather(*(problem(*each) for each in servers))
+
+    return asyncio.run(problems())
+
+
+def _health(problem: str, state: ServerState | None) -> str:
+    if state and state.stage is Stage.LOADING and problem:
+        return "is loading."
+    if problem:
+        return f"is not healthy: {problem}."
+    return f"is healthy, and {work_of(state)}." if state else "is healthy."
