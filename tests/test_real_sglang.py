@@ -128,7 +128,7 @@ def test_a_launched_server_with_the_wrong_parser_is_refused_and_stopped(cli_proj
     finally:
         for project in projects:
             project.close()
-            project.open().launch.launcher.down(asked=True)
+            project.open().launch.site.down(asked=True)
 
 
 def test_a_model_with_no_template_is_rendered_by_its_server(project, sglang, tmp_path):

@@ -89,13 +89,13 @@ def test_a_run_launches_vllm_with_a_key_and_a_template_of_its_own_and_publishes(
 )
 def test_sglangs_words_are_refused_before_any_load(project, args, fix):
     project.set(server=launching(*args.split())).prompts("chat", 1)
-    launcher = project.open().launch.launcher
+    site = project.open().launch.site
     try:
         with pytest.raises(InputError, match=fix):
-            launcher.up()
-        assert "logged nothing" in launcher.logs(5)
+            site.add(*site.places)
+        assert "logged nothing" in site.logs(5)["the server"]
     finally:
-        launcher.down(asked=True)
+        site.down(asked=True)
 
 
 async def test_missing_parsers_are_named_in_vllms_words_before_any_dataset_prompt(

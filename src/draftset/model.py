@@ -16,11 +16,11 @@ class Model:
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
         server = recipe.server
-        if not (server.urls or server.launches):
+        if not (server.attaches or server.launches):
             self.tokenizer.require_template(
                 "the embedded engine", "Give the recipe a server: `server.urls` or `server.python`."
             )
-        may_have_its_own = server.urls or server.unit or "--chat-template" in server.args
+        may_have_its_own = server.attaches or server.unit or "--chat-template" in server.args
         # Then its faults are known before a server is loaded. Otherwise the probes find them.
         self.serves_our_template = self.tokenizer.has_template and not may_have_its_own
         self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}

@@ -14,3 +14,8 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours:,} h {minutes} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def capitalised(text: str) -> str:
+    """To begin a sentence. The rest keeps its case."""
+    return text[:1].upper() + text[1:]

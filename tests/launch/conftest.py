@@ -15,9 +15,10 @@ import pytest
 from draftset.errors import DraftsetError
 from draftset.families.table import family_named
 from draftset.launch.backends import BACKENDS
+from draftset.launch.on_box import port_fault
 from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
-from tests.rig.processes import LOOPBACK
+from tests.rig.processes import LOOPBACK, free_port
 from tests.rig.sshd import gpu_box, sshd  # noqa: F401
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -61,6 +62,14 @@ def lives(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def free_ports(count):
+    """The first of so many in a row."""
+    while True:
+        first = free_port()
+        if not any(port_fault("127.0.0.1", first + step) for step in range(count)):
+            return first
 
 
 def command_lines():

@@ -98,6 +98,6 @@ def test_sglangs_row_gives_the_digest_under_which_running_servers_were_filed(rec
     settings = recipe(
         python="/env/bin/python", model={"id": "a:b", "trust_remote_code": True}, args="--tp-size 8"
     )
-    assert ProcessLauncher(settings, KIMI, "s3cret")._settings() == (
+    assert ProcessLauncher(settings, KIMI, "s3cret", "")._settings() == (
         "1e9aff88ad6be4a5fef5220f66b01ad33fa5c7348888b02feacd7d6277e3d2a4"
     )

@@ -1,10 +1,14 @@
+import os
+import re
+import signal
+import socket
 import sys
 
 import pytest
 import yaml
 
 from draftset.cli.app import main
-from tests.launch.conftest import served
+from tests.launch.conftest import eventually, free_ports, served
 from tests.rig import ROOT
 from tests.rig.processes import free_port
 
@@ -41,6 +45,40 @@ def test_a_server_is_brought_up_inspected_and_stopped(request, draftset, python,
     assert stopped == (0, "Stopped.\n")
     assert draftset("down", **server) == (0, "It was not running.\n")
     assert draftset("status", **server)[0] == 1
+
+
+def test_replicas_are_brought_up_inspected_and_stopped_together(draftset, python):
+    server = {"python": python, "replicas": 3, "env": {"CUDA_VISIBLE_DEVICES": "4,5,6"}}
+    try:
+        code, said = draftset("up", **server)
+        assert code == 0 and said.endswith("3 of 3 healthy.\n")
+        code, said = draftset("logs", "--replica", "2", **server)
+        assert code == 0 and re.findall("==> (.*) <==", said) == ["replica 2"]
+        assert draftset("logs", **server)[1].count("==> replica") == 3
+        assert draftset("logs", "--replica", "4", **server)[0] == 2
+        port = re.search(
+            r"Replica 2: running on port (\d+), GPU 5", draftset("status", **server)[1]
+        )
+        os.kill(served(f"http://127.0.0.1:{port[1]}")["pid"], signal.SIGKILL)
+        eventually(lambda: "Replica 2: it has died" in draftset("status", **server)[1])
+        code, said = draftset("status", **server)
+        assert code == 1 and said.endswith("2 of 3 healthy.\n")
+    finally:
+        stopped = draftset("down", **server)
+    assert stopped == (0, "Stopped.\n")
+    assert draftset("status", **server)[1].count("not running") == 3
+
+
+def test_up_keeps_the_other_replicas_when_one_cannot_start(draftset, python):
+    port = free_ports(2)
+    server = {"python": python, "replicas": 2, "port": port}
+    try:
+        with socket.create_server(("127.0.0.1", port + 1)):
+            code, said = draftset("up", **server)
+        assert code == 1 and f"port {port + 1}" in said and "1 of 2 are healthy" in said
+        assert served(f"http://127.0.0.1:{port}")
+    finally:
+        draftset("down", **server)
 
 
 def test_up_fails_with_the_log_when_the_server_dies(draftset, python):

@@ -2,12 +2,14 @@
 
 import socket
 
+import psutil
 import pytest
 
 from draftset.errors import DraftsetError, InputError
 from draftset.launch import systemd
 from tests.launch.conftest import KEY, Systemd, served
 from tests.launch.logs import PARENT_COMPLAINS, rank_fails
+from tests.rig import needs
 
 UNIT = {"unit": "kimi", "python": ""}
 
@@ -153,6 +155,26 @@ def test_flags_are_checked_before_a_running_unit_is_restarted(unit, launcher):
     with pytest.raises(InputError, match="--tp-sise"):
         launcher(unit="kimi", unit_before="restart", args="--tp-sise 8").up()
     assert unit.verbs() == []
+
+
+def test_a_unit_is_kept_and_as_old_as_systemd_says(unit, site):
+    needs.linux()
+    unit.set(running=True, ExecMainStartTimestampMonotonic=1)
+    replica = site(**UNIT).add("kimi.service on this machine")
+    assert replica.is_kept and replica.since == pytest.approx(psutil.boot_time(), abs=30)
+
+
+def test_a_unit_beyond_loopback_needs_a_key_of_its_own(launcher):
+    with pytest.raises(InputError, match="api_key_env"):
+        launcher(unit="kimi", bind="0.0.0.0").up()
+
+
+@pytest.mark.slow
+def test_a_unit_is_used_on_each_of_several_hosts(gpu_box, site):
+    unit = Systemd(gpu_box.home / "bin")
+    run = site(**UNIT, ssh=[gpu_box.host, gpu_box.behind_jump])
+    assert len({run.add(place).url for place in run.places}) == 2
+    assert run.down() and set(unit.verbs()) == {"start", "stop"}
 
 
 @pytest.mark.slow

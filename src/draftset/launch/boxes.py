@@ -126,7 +126,7 @@ class Boxes:
         return by_host
 
     def _take_answers(self) -> dict[str, Replica]:
-        seen = {}
+        seen: dict[str, Replica] = {}
         for host in [host for host, look in self._looks.items() if look.done()]:
             try:
                 seen |= {each.id: each for each in self._looks.pop(host).result()}

@@ -68,7 +68,7 @@ def why_replies_start_again(ledger: Ledger, recipe: Recipe, model: Model) -> str
         return "a presence or repetition penalty would forget the earlier part"
     if model.family.chat_only:
         return f"only a server can parse the {model.family.name} family"
-    is_served = recipe.server.urls or recipe.server.launches
+    is_served = recipe.server.attaches or recipe.server.launches
     return "`server.engine` is chat" if is_served and recipe.server.engine == "chat" else ""
 
 

@@ -69,10 +69,10 @@ def _launch_flags(args: str) -> str:
 
 def _ssh_hosts(written: object) -> str | list[str]:
     """One host is text, however it was written."""
-    hosts = written if isinstance(written, list) else [written] if written else []
-    if not all(isinstance(host, str | int) and host for host in hosts):
+    items = written if isinstance(written, list) else [written] if written else []
+    if not all(isinstance(host, str | int) and host for host in items):
         raise ValueError("write a host, or a list such as [a.example, b.example]")
-    hosts = [str(host) for host in hosts]
+    hosts = [str(host) for host in items]
     for host in hosts:
         if host.startswith("-") or " " in _one_line(host):
             raise ValueError(

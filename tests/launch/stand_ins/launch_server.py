@@ -16,6 +16,9 @@ import time
 from http.server import BaseHTTPRequestHandler
 
 FAULT = os.environ.get("STAND_IN", "")
+if tries := os.environ.get("STAND_IN_TRIES"):
+    with open(tries, "a") as file:  # noqa: PTH123
+        file.write("start\n" if "--port" in sys.argv else "check\n")
 if FAULT == "slow-import":
     time.sleep(1)
 if FAULT == "broken-import":

@@ -12,6 +12,9 @@ for flag in ("--reasoning-parser", "--tool-call-parser"):
     parser.add_argument(flag)
 flags = parser.parse_args()
 
-Path(os.environ["PID_FILE"]).write_text(str(os.getpid()))
+gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+if gpus in os.environ.get("BROKEN_GPUS", "").split():
+    sys.exit("RuntimeError: CUDA error: uncorrectable ECC error encountered")
+Path(os.environ["PID_FILE"].format(gpus=gpus)).write_text(str(os.getpid()))
 scripted = ["-m", "tests.rig.scripted", "--port", flags.port, "--ms-per-token", flags.ms_per_token]
 os.execv(sys.executable, [sys.executable, *scripted])
