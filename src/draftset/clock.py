@@ -28,6 +28,8 @@ class Clock:
     hung: float = 300  # SGLang's own watchdog has had its turn by then
     recheck: float = 60  # between looks at a server's weights and template
     probation: float = 600  # before a server that was set aside gets another chance; it doubles
+    look: float = 10  # the longest between two looks at the replicas, such as by `squeue`
+    spare: float = 20  # a replica that the work cannot use for this long is given back
     alert_delay: float = 600  # a run that ends within this of a trip sends one alert, not two
     first_progress_line: float = 15  # later ones come further and further apart
 

@@ -203,7 +203,7 @@ async def test_a_launched_server_that_dies_is_restarted(launching, caplog):
     run = await under_way(launching)
     control(launching, "rule", fault="kill")
     assert await run == {}
-    assert "died, and is being restarted" in caplog.text
+    assert "died. It is being replaced" in caplog.text
     assert_all_kept_at_first_attempt(launching, 150)
 
 
@@ -212,10 +212,10 @@ async def test_a_launched_server_that_hangs_is_restarted_once_that_is_allowed(
 ):
     allowed, restart = threading.Event(), ProcessLauncher.restart
 
-    def restart_if_allowed(launcher):
+    def restart_if_allowed(*arguments):
         if not allowed.is_set():
             raise DraftsetError("Restart it yourself.")  # as for a unit that we did not start
-        return restart(launcher)
+        return restart(*arguments)
 
     launching.clock = replace(launching.clock, hung=0.5)
     monkeypatch.setattr(ProcessLauncher, "restart", restart_if_allowed)

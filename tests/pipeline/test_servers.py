@@ -65,19 +65,20 @@ async def test_a_gentle_stop_lets_replies_finish_that_could_not_go_on(project, s
 
 
 async def test_an_endpoint_that_appears_is_probed_and_one_that_goes_is_let_go(project, scripted):
-    first, second, unparsed = scripted(), scripted(), scripted(reasoning_parser=None)
-    first.rule("question", after=10, fault="hang")
-    project.set(server={"urls": [first.url]}).prompts("a", 40)
+    first, second = scripted(ms_per_token=60), scripted()
+    unparsed = scripted(reasoning_parser=None)
+    listed = project.folder / "servers.txt"
+    listed.write_text(first.url)
+    project.set(server={"urls_file": "servers.txt", "concurrency": 4}).prompts("a", 200)
     run = project.open()
     generating = asyncio.create_task(project.generate(run))
     await until(lambda: None in outcomes(first))
-    run.launch.add(unparsed.url)
+    listed.write_text(f"{first.url}\n{unparsed.url}")
     await until(lambda: any("--reasoning-parser" in each.absence for each in run.state.servers))
-    run.launch.add(second.url)
-    del run.launch.endpoints[first.url]
+    listed.write_text(f"{second.url}/v1  # new\n{unparsed.url}")
     assert await generating == {}
-    assert (project.accounts()["a"].kept, outcomes(unparsed)) == (40, [])
-    assert outcomes(first).count("stop") + len(outcomes(second)) == 40
+    assert (project.accounts()["a"].kept, outcomes(unparsed)) == (200, [])
+    assert outcomes(first).count("stop") + len(outcomes(second)) == 200
 
 
 async def test_the_log_gets_a_line_now_and_then_with_no_speed_in_an_outage(

@@ -2,22 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from draftset.clock import Clock
-from draftset.errors import DraftsetError, StopCause, Stopped, TransientError
+from draftset.errors import DraftsetError, TransientError
 from draftset.families.family import Family
 from draftset.generation.brake import Brake
 from draftset.generation.ceiling import Ceiling
+from draftset.generation.chores import Chores
 from draftset.generation.feed import Feed, Round, Tripped
 from draftset.generation.fleet import Fleet
 from draftset.generation.moves import move_slow_replies
+from draftset.generation.outage import Outage
 from draftset.generation.oversight import Oversight
-from draftset.generation.progress import PROGRESS_LOG, Activity, Phase, ServerState, Speedometer
+from draftset.generation.progress import PROGRESS_LOG, Activity, Demand, Phase, Speedometer
 from draftset.generation.saving import keep_saving, keep_sealing
 from draftset.generation.server import Server
 from draftset.ledger.ledger import Ledger
@@ -39,7 +41,7 @@ class Dispatcher:
         store: Store,
         family: Family,
         ceiling: Ceiling,
-        outage_seconds: float,
+        outage: Outage,
         activity: Activity,
         brake: Brake,
         clock: Clock,
@@ -54,48 +56,55 @@ class Dispatcher:
         self._finished: dict[str, Redo] = {}  # each with the way to make up for its gaps
         self._family = family
         self._ceiling = ceiling
-        self._outage_seconds = outage_seconds
+        self._outage = outage
         self._activity = activity
         self._brake = brake
         self._clock = clock
         self._speedometers: dict[str, Speedometer] = {}  # of the datasets that are being fed
-        self._watches: dict[Server, asyncio.Task[None]] = {}
         self._not_lined_up = set(activity.progress)
         self._lined_up = asyncio.Event()
-        self._all_away_since: float | None = None
+        self._is_running = False
         self._can_go_on = True  # whether every dataset's sampling lets a reply be continued
 
     @contextmanager
     def running(self) -> Iterator[None]:
         started = self._clock.monotonic()
         self._steer()
-        chores = self._keep_steering, self._keep_logging, self._keep_overseeing
-        tasks = [self._start(chore()) for chore in (*chores, self._ceiling.follow)]
-        tasks += [
-            self._start(each(self._store, self._clock)) for each in (keep_sealing, keep_saving)
-        ]
+        chores = Chores(self._brake)
+        for chore in self._keep_steering, self._keep_logging, self._keep_overseeing:
+            chores.start(chore())
+        chores.start(self._ceiling.follow())
+        for saving in keep_sealing, keep_saving:
+            chores.start(saving(self._store, self._clock))
+        self._is_running = True
         try:
             yield
         finally:
-            for task in (*tasks, *self._watches.values()):
-                task.cancel()
-            self._activity.servers = []
+            chores.cancel()
             self._activity.generating_seconds = self._clock.monotonic() - started
             self.oversight.save_at_once()
 
     def add(self, server: Server) -> None:
         server.on_swap = partial(self.oversight.saw_swap, server)
         self.fleet.add(server)
-        self._watches[server] = self._start(server.watch())
 
     def remove(self, server: Server) -> None:
         """Its requests are made again elsewhere."""
-        self._watches.pop(server).cancel()
         self.fleet.remove(server)
         self.oversight.standouts.forget(server.name)
 
     def is_idle(self) -> bool:
         return self.fleet.ceiling == 0 and not any(server.seated for server in self.fleet.servers)
+
+    def demand(self) -> Demand:
+        if not self._is_running:
+            return Demand()
+        live = [e for e in self._activity.progress.values() if not e.tripped and e.done < e.total]
+        begun = sum(server.seated for server in self.fleet.servers) + self.fleet.waiting
+        # The turns of one conversation may run side by side.
+        at_once = max(1, begun / max(1, sum(each.in_flight for each in live)))
+        seconds = (math.inf if e.seconds_left is None else e.seconds_left for e in live)
+        return Demand(begun + at_once * self._backlog(), max(seconds, default=0))
 
     async def generate(self, ledger: Ledger, redo: Redo, round: Round) -> None:
         """Make one dataset's missing calls. Calling it again goes on from what is stored."""
@@ -199,15 +208,6 @@ class Dispatcher:
         cause = "\n".join(failures) or "The probes still pass, so look at this dataset's replies."
         return f"{name} was stopped by the tripwire: {symptom}.\n  " + cause.replace("\n", "\n  ")
 
-    def _start(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def stop_if_it_failed(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and isinstance(error := task.exception(), Exception):
-                self._brake.pull(error)
-
-        task = asyncio.create_task(chore)
-        task.add_done_callback(stop_if_it_failed)
-        return task
-
     async def _keep_logging(self) -> None:
         activity, pause = self._activity, self._clock.first_progress_line
         while True:
@@ -234,15 +234,10 @@ class Dispatcher:
             server.end_stalled_requests()
         move_slow_replies(fleet, self._clock.monotonic(), youngest=2 * self._clock.tick)
         if fleet.present or fleet.ceiling == 0:
-            self._all_away_since = None
+            self._outage.end()
             activity.phase = Phase.PAUSED if fleet.ceiling == 0 else Phase.GENERATING
         else:
-            activity.phase = Phase.OUTAGE
-            self._mind_the_outage()
-        activity.servers = [
-            ServerState(name=s.name, in_flight=s.seated, limit=fleet.limit(s), absence=s.absence)
-            for s in fleet.servers
-        ]
+            activity.phase = self._outage.mind(fleet.servers)
         is_moving = activity.phase is Phase.GENERATING
         for speedometer in self._speedometers.values():
             speedometer.update(self._clock.monotonic(), is_moving=is_moving)
@@ -260,18 +255,3 @@ class Dispatcher:
                     )
         self.fleet.ceiling = ceiling
         self.fleet.reconsider()
-
-    def _mind_the_outage(self) -> None:
-        patience, servers = self._outage_seconds, self.fleet.servers
-        if self._all_away_since is None:
-            self._all_away_since = self._clock.monotonic()
-            logger.warning("Every server is away. Waiting up to %.0f s for one.", patience)
-        elif self._clock.monotonic() - self._all_away_since > patience:
-            details = [
-                f"The run waited {patience:.0f} s for one (`server.outage_timeout`).",
-                *(f"{server.name}: {server.absence}" for server in servers),
-            ]
-            if any(server.failed_probe for server in servers):
-                self._brake.pull(DraftsetError("\n  ".join([StopCause.NO_SERVER, *details])))
-            else:
-                self._brake.pull(Stopped(StopCause.NO_SERVER, *details))

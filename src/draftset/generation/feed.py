@@ -260,6 +260,7 @@ class Feed:
         progress.replies += 1
         progress.rejected += bool(reason)
         progress.tokens += max(0, attempt.output_tokens - tries.reused_tokens)
+        server.supervised_tokens += 0 if reason else attempt.output_tokens
         self._mind_failed_tries(attempt)
         if reason:
             # The samples of one hard prompt say no more about a server than one of them does.

@@ -56,6 +56,10 @@ class Fleet:
     def has_waiters(self) -> bool:
         return any(not waiter.seated.done() for waiter in self._waiters)
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiters)
+
     def limit(self, server: Server) -> int:
         return self._limit(server, self._backlog())
 
@@ -79,7 +83,7 @@ class Fleet:
             asyncio.get_running_loop().call_soon(self._seat_one)
 
     def _limit(self, server: Server, backlog: int) -> int:
-        if server.name in self.held:
+        if server.is_leaving or server.name in self.held:
             return 0
         capacity, servers = server.capacity, len(self.servers)
         # Near the end, a request queued on one server could have run on another.
@@ -128,7 +132,8 @@ class Fleet:
         return seat.is_making_up or not self._would_finish_last(server)
 
     def _shuns(self, seat: "Seat", server: Server) -> bool:
-        return server.name in self.held or (seat.is_making_up and server.name in self.blamed)
+        is_closed = server.is_leaving or server.name in self.held
+        return is_closed or (seat.is_making_up and server.name in self.blamed)
 
     def _would_finish_last(self, server: Server) -> bool:
         """Whether much faster servers would be through all that is left before this one replies."""

@@ -1,7 +1,9 @@
 """What a live run is doing, and how far each dataset has come."""
 
+import math
 from collections import deque
 from enum import StrEnum
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -86,6 +88,13 @@ class ServerState(BaseModel):
     replica: str = ""  # the name of one that the run launched
     detail: str = ""  # why it waits, or where it runs
     seconds_left: float | None = None  # until its time limit
+
+
+class Demand(NamedTuple):
+    """The work that is left."""
+
+    calls: float = math.inf  # that could be under way at once
+    seconds: float = math.inf  # at today's speed
 
 
 class Activity(BaseModel):

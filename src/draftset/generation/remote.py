@@ -11,10 +11,10 @@ from draftset.clock import Clock
 from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.generation.server import Server
-from draftset.launch.launcher import Launcher
 from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.endpoints import Endpoint
 from draftset.servers.engine import Disconnected, Fault
+from draftset.servers.health import problem_of
 from draftset.servers.identity import Identity, recognise
 from draftset.servers.token_probes import one_token_call
 
@@ -38,6 +38,7 @@ class RemoteServer(Server):
     ) -> None:
         super().__init__(endpoint.url, expected.settings.request_timeout, clock)
         self.absence = "It has not been probed yet."
+        self.last_checkup: Checkup | None = None  # passed or not
         self._endpoint = endpoint
         self._expected = expected
         self._tokenizer = tokenizer
@@ -51,6 +52,9 @@ class RemoteServer(Server):
         if self._canary is None or self._canary.done():
             self._canary = asyncio.create_task(self._answers_a_plain_question())
         return await asyncio.shield(self._canary)
+
+    async def is_healthy(self) -> bool:
+        return not await problem_of(self._endpoint.trouble)
 
     def has_weights(self, identity: str) -> bool:
         """Also if they lie in a folder of another name."""
@@ -109,6 +113,7 @@ class RemoteServer(Server):
                 self._canary.cancel()
 
     def accept(self, checkup: Checkup) -> None:
+        self.last_checkup = checkup
         if checkup.failure:
             self.distrust(checkup.failure)
             self.failed_probe = checkup.is_healthy
@@ -216,8 +221,6 @@ class RemoteServer(Server):
             self.give_up_requests()
         if self.is_wanted() and self.clock.monotonic() >= self._barred_until:
             try:
-                if self._endpoint.launcher:
-                    await self._revive(self._endpoint.launcher)
                 if not await self._endpoint.trouble():
                     await self.probe_again()
             except DraftsetError as error:
@@ -228,17 +231,3 @@ class RemoteServer(Server):
             logger.info("%s passed the probes, and is in use.", self.name)
         else:
             await asyncio.sleep(min(30, 0.5 + (self.clock.monotonic() - self._away_since) / 20))
-
-    async def _revive(self, launcher: Launcher) -> None:
-        log = await asyncio.to_thread(launcher.death)
-        is_hung = log is None and self.clock.monotonic() - self._away_since > self.clock.hung
-        if is_hung:
-            await asyncio.to_thread(launcher.up)  # perhaps only the tunnel was down
-            with suppress(Fault):
-                is_hung = bool(await self._endpoint.trouble())
-        if log is not None:
-            logger.warning("The server died, and is being restarted.\n%s", log)
-        await asyncio.to_thread(launcher.restart if is_hung else launcher.up)
-        if log is not None or is_hung:
-            await self._endpoint.wait_until_healthy(self._expected.settings.start_timeout)
-            self._away_since = self.clock.monotonic()

@@ -32,7 +32,11 @@ class Server:
         self.absence = ""  # why it is away
         self.failed_probe = False
         self.is_down = False  # it has crashed or hangs, and has not just dropped a connection
+        self.was_admitted = False  # ever
+        self.is_leaving = False  # it gets nothing new, and what it has goes on elsewhere
         self.has_left = False
+        self.tokens = 0  # that it has sent
+        self.supervised_tokens = 0  # of the sound replies that ended on it
         self.last_reply = self.clock.monotonic()
         self.swapped = -math.inf  # when it was last found to have other weights or another template
         self.on_change: Callable[[], None] = lambda: None
@@ -44,7 +48,7 @@ class Server:
         self._has_streamed = False
 
     def admit(self, engine: Engine, slots: int, context: int, stated: int | None = None) -> None:
-        self.engine, self.context = engine, context
+        self.engine, self.context, self.was_admitted = engine, context, True
         self.capacity = Capacity(slots, self.clock, stated)
         self.absence, self.failed_probe = "", False
         self.last_reply = self.clock.monotonic()
@@ -68,10 +72,11 @@ class Server:
             if (tokens := len(so_far.output_ids) - before) > flight.tokens:
                 # A proxy that holds a stream back sends all its chunks at once.
                 self._has_streamed |= flight.tokens > 0 and self._silence(flight) > self.clock.tick
+                self.tokens += tokens - flight.tokens
                 flight.tokens = tokens
                 flight.heard = self.last_reply = self.clock.monotonic()
                 flight.on_growth(so_far)
-            if flight.can_go_on and not self.is_wanted():
+            if flight.can_go_on and (self.is_leaving or not self.is_wanted()):
                 raise Recalled
 
         watch = self._watch(flight, see, streams=self.engine.streams)
@@ -87,6 +92,7 @@ class Server:
         if self.swapped > started:  # it came too late to be disowned with the others
             raise Withdrawn(self.absence)
         if (tokens := len(reply.output_ids) - before) > 0:
+            self.tokens += tokens - flight.tokens
             self.last_reply = self.clock.monotonic()
             self.capacity.saw_reply(self.last_reply - started, tokens, company, self.seated)
         return reply
@@ -119,6 +125,9 @@ class Server:
 
     async def works(self) -> bool:
         """After a failed request: was it the request's fault, rather than the server's?"""
+        return True
+
+    async def is_healthy(self) -> bool:
         return True
 
     async def confirm(self) -> None:

@@ -15,6 +15,7 @@ from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.model import Model
 from draftset.pipeline.decision import Decision
+from draftset.pipeline.gpu_meter import gpu_hours_of
 from draftset.pipeline.reports import Samples, release_report
 from draftset.pipeline.speed import LastServers
 from draftset.recipe.recipe import Recipe
@@ -125,6 +126,7 @@ def _provenance(recipe: Recipe, tokenizer: ChatTokenizer, store: Store) -> Prove
             layers=config.get("num_hidden_layers"),
         ),
         servers=(store.read_note("servers", LastServers) or LastServers()).servers,
+        gpu_hours=gpu_hours_of(store),
         seed=recipe.seed,
         validation=recipe.output.validation,
     )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -11,8 +12,9 @@ from draftset.generation.brake import Brake
 from draftset.generation.ceiling import Ceiling
 from draftset.generation.dispatcher import Dispatcher
 from draftset.generation.feed import Round, Tripped
+from draftset.generation.members import LAST_LOOK_SECONDS
+from draftset.generation.outage import Outage
 from draftset.generation.progress import Phase
-from draftset.generation.remote import RemoteServer
 from draftset.generation.server import Server
 from draftset.ledger.lookup import is_open
 from draftset.pipeline.identities import known_identities, remember_identities
@@ -21,6 +23,7 @@ from draftset.pipeline.plan import Plan
 from draftset.pipeline.plan_text import remember_settings
 from draftset.pipeline.run import Run
 from draftset.pipeline.speed import LastServers
+from draftset.pipeline.supply import Supply
 from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.embedded import EmbeddedModel
 from draftset.servers.endpoints import Endpoint
@@ -29,7 +32,6 @@ from draftset.servers.native import NativeEngine
 logger = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 10  # with no answer at all, a wrong URL is likelier than a slow start
-_LAST_LOOK_SECONDS = 30
 _ENDLESS = 1e9
 
 
@@ -43,7 +45,7 @@ class Servers:
         self._brake = Brake()  # ends the servers' part, where the run's own ends the whole run
         self._stop_at = run.recipe.schedule.stop_at(run.state.started) or math.inf
         self._in_use = AsyncExitStack()
-        self._members: dict[str, Server] = {}
+        self._settle: Callable[[], None] = lambda: None
         self._dispatcher: Dispatcher | None = None
         self._note: LastServers | None = None
         self._news = News(run)
@@ -74,24 +76,36 @@ class Servers:
         is_embedded = self._launch.is_embedded
         self._run.state.phase = Phase.LOADING_EMBEDDED if is_embedded else Phase.LAUNCHING
         self._mind_the_deadline()
-        await self._brake.guard(self._embed() if is_embedded else self._start())
+        if self._dispatcher is None:  # Prefect may be repeating this
+            self._assemble()
+        if is_embedded:
+            await self._brake.guard(self._embed())
+        await self._brake.guard(self._supply.start())
 
     async def health(self) -> None:
         self._run.state.phase = Phase.AWAITING_HEALTH
         await self._brake.guard(self._await_health())
+        if self._launch.site and not self._launch.endpoints:
+            await self._brake.guard(self._supply.first_healthy())
 
     async def probes(self) -> None:
-        run, plans = self._run, self._run.results.plans
+        """All that the recipe names must pass. Of those that come and go, the first will do."""
+        run, supply = self._run, self._supply
         run.state.phase = Phase.PROBING
-        needs_tools = any(plan.ledger.selection.has_tools for plan in plans.values())
-        self._expected = Expected.of(run.recipe, run.model, list(plans), needs_tools)
-        endpoints = list(self._launch.endpoints.values())
-        checkups = await self._brake.guard(probes(endpoints, self._expected, run))
+        named = list(self._launch.endpoints.values())
+        checkups = await self._brake.guard(probes(named, self._expected, run))
+        supply.members.may_probe.set()
+        if not named:
+            await self._brake.guard(supply.first_to_pass())
+            run.results.checkups = checkups = [e for e in supply.checkups if not e.failure]
+            _log(checkups)
         await asyncio.to_thread(self._remember, checkups)
         await asyncio.to_thread(self._forget_finished_beginnings)
-        for endpoint, checkup in zip(endpoints, checkups, strict=True):
-            self._server_at(endpoint).accept(checkup)
-        self._start_dispatching()
+        for endpoint, checkup in zip(named, checkups, strict=False):
+            supply.members.join(endpoint).accept(checkup)
+        supply.show()
+        assert self._dispatcher
+        self._in_use.enter_context(self._dispatcher.running())
 
     async def generate(self, plan: Plan) -> None:
         run, name = self._run, plan.ledger.name
@@ -120,7 +134,7 @@ class Servers:
     async def server_down(self) -> None:
         if self._dispatcher:  # after a deadline, the last minute's replies are still unconfirmed
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._dispatcher.confirm_servers(), _LAST_LOOK_SECONDS)
+                await asyncio.wait_for(self._dispatcher.confirm_servers(), LAST_LOOK_SECONDS)
         await self._hang_up()
         self._run.state.phase = Phase.STOPPING
         await asyncio.to_thread(self._save_beginnings)
@@ -128,13 +142,28 @@ class Servers:
         await asyncio.to_thread(self._run.store.journal.seal)
         await asyncio.to_thread(self._run.lease.check)
         if self._note:
-            self._note.slots = [each.capacity.known_slots for each in self._members.values()]
+            self._note.slots = self._supply.slots
             await asyncio.to_thread(self._run.store.write_note, "servers", self._note)
             joined = self._run.store, self._run.stored_model, self._expected.identities
             await asyncio.to_thread(remember_identities, *joined)
 
-    async def _start(self) -> None:
-        await asyncio.to_thread(self._launch.start)
+    def _assemble(self) -> None:
+        run, settings, hold = self._run, self._run.recipe.server, self._run.brake
+        plans = run.results.plans
+        needs_tools = any(plan.ledger.selection.has_tools for plan in plans.values())
+        self._expected = Expected.of(run.recipe, run.model, list(plans), needs_tools)
+        ceiling = Ceiling(run.recipe, run.store, run.lease.token, self._stop_at, hold, run.clock)
+        has_to_load = settings.launches or settings.urls_file
+        patience = settings.outage_timeout + (settings.start_timeout if has_to_load else 0)
+        outage = Outage(patience, run.state, self._brake, run.clock)
+        self._dispatcher = dispatcher = Dispatcher(
+            run.store, run.model.family, ceiling, outage, run.state, self._brake, run.clock
+        )
+        run.results.notices = dispatcher.oversight.notices
+        hold.is_idle = lambda: self._dispatcher is None or dispatcher.is_idle()
+        self._supply = Supply(run, self._expected, dispatcher, outage, self._brake)
+        self._in_use.push_async_callback(self._supply.hang_up)
+        self._settle = self._supply.settle
 
     async def _embed(self) -> None:
         run, model = self._run, self._run.recipe.model
@@ -144,7 +173,7 @@ class Servers:
         timeout = run.recipe.server.request_timeout or _ENDLESS
         server = Server(f"embedded ({loaded.device})", timeout, run.clock)
         server.admit(engine, loaded.batch_size, loaded.context)
-        self._members[server.name] = server
+        self._supply.members.add(server)
 
     async def _await_health(self) -> None:
         settings = self._run.recipe.server
@@ -152,9 +181,7 @@ class Servers:
         try:
             async with asyncio.TaskGroup() as waits:
                 for each in self._launch.endpoints.values():
-                    if each.launcher:
-                        waits.create_task(each.wait_until_healthy(settings.start_timeout))
-                    elif "health" not in settings.ignore_probes:
+                    if "health" not in settings.ignore_probes:
                         waits.create_task(each.wait_until_healthy(settings.start_timeout, silence))
         except* DraftsetError as errors:
             raise DraftsetError("\n".join(map(str, errors.exceptions))) from None
@@ -176,26 +203,6 @@ class Servers:
             store.write_note("servers", last)
         self._note = last
 
-    def _server_at(self, endpoint: Endpoint) -> RemoteServer:
-        run = self._run
-        server = RemoteServer(endpoint, self._expected, run.model.tokenizer, run.clock)
-        self._in_use.push_async_callback(endpoint.close)
-        self._members[endpoint.url] = server
-        return server
-
-    def _start_dispatching(self) -> None:
-        run, settings, hold = self._run, self._run.recipe.server, self._run.brake
-        ceiling = Ceiling(run.recipe, run.store, run.lease.token, self._stop_at, hold, run.clock)
-        patience = settings.outage_timeout + (settings.start_timeout if settings.launches else 0)
-        self._dispatcher = dispatcher = Dispatcher(
-            run.store, run.model.family, ceiling, patience, run.state, self._brake, run.clock
-        )
-        run.results.notices = dispatcher.oversight.notices
-        for server in self._members.values():
-            dispatcher.add(server)
-        self._in_use.enter_context(dispatcher.running())
-        hold.is_idle = lambda: self._dispatcher is None or dispatcher.is_idle()
-
     async def _keep_watching(self) -> None:
         while True:
             await asyncio.sleep(self._run.clock.tick)
@@ -204,12 +211,6 @@ class Servers:
             self._news.tell_trips()
             if self._run.lease.is_lost:
                 self._brake.pull(Stopped(StopCause.LOST_LEASE))
-            if self._dispatcher and not self._launch.is_embedded:
-                endpoints = self._launch.endpoints
-                for url in endpoints.keys() - self._members.keys():
-                    self._dispatcher.add(self._server_at(endpoints[url]))
-                for url in self._members.keys() - endpoints.keys():
-                    self._dispatcher.remove(self._members.pop(url))
 
     def _mind_the_deadline(self) -> None:
         if self._run.clock.now() >= self._stop_at:
@@ -236,8 +237,10 @@ class Servers:
                 logger.warning("The replies that were under way may not all be kept. %s", error)
 
     def _stop(self) -> None:
-        if not self._is_down and self._run.lease.is_ours() and self._launch.stop():
-            logger.info("Stopped the server.")
+        if not self._is_down and self._run.lease.is_ours():
+            if (site := self._launch.site) and site.down():
+                logger.info("Stopped the server%s.", "s" * (site.replicas > 1))
+            self._settle()
         self._is_down = True
 
 
@@ -247,12 +250,16 @@ async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> lis
         await asyncio.to_thread(known_identities, run.store, run.stored_model)
     )
     run.results.checkups = checkups = await asyncio.gather(*(e.probe(expected) for e in endpoints))
+    _log(checkups)
+    may_be_away = "health" in expected.settings.ignore_probes
+    if failed := [e.failure for e in checkups if e.failure and (e.is_healthy or not may_be_away)]:
+        raise DraftsetError("\n".join(failed))
+    return checkups
+
+
+def _log(checkups: list[Checkup]) -> None:
     for checkup in checkups:
         outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)
         logger.info("%s: %s; %s engine.", checkup.url, outcomes, checkup.engine or "no")
         if checkup.has_own_template and not checkup.failure:
             logger.info("%s renders the prompts: no template here makes its own.", checkup.url)
-    may_be_away = "health" in expected.settings.ignore_probes
-    if failed := [e.failure for e in checkups if e.failure and (e.is_healthy or not may_be_away)]:
-        raise DraftsetError("\n".join(failed))
-    return checkups

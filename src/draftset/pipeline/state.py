@@ -9,6 +9,7 @@ from draftset.clock import Clock
 from draftset.errors import DraftsetError, StoppedEarly
 from draftset.gates.account import Account
 from draftset.generation.progress import Activity
+from draftset.release.manifest import GpuHours
 from draftset.storage import Folder
 from draftset.store.lease import Lease
 from draftset.store.notes import read_note
@@ -35,6 +36,7 @@ class RunState(Activity):
     open_rounds: dict[str, float] = {}  # by dataset: those that a run began and did not finish
     runs_without_release: int = 0  # in a row, this one included once it has ended
     recipe_was_changed: bool = False  # the stored one, by a run's flags
+    gpu_hours: GpuHours = GpuHours()
     accounts: dict[str, Account] = {}
     exit_status: int | None = None  # None until it ends, and for good if it is killed
     message: str = ""

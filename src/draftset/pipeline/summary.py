@@ -101,6 +101,8 @@ def summarise(
         summary.outcome = "Nothing was published."
     if not order.pilot and (work := _describe_work(list(summary.datasets.values()))):
         summary.details.append(work)
+    if state.gpu_hours.held:
+        summary.details.append(f"  Held {state.gpu_hours.describe()}.")
     warnings = [*results.notices, *doubts(state.accounts), *results.upkeep]
     summary.details += [f"  {line}" for each in warnings for line in each.splitlines()]
     if isinstance(failure, Stopped) and failure.cause is not StopCause.OUTPUT_IN_USE:

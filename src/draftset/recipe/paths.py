@@ -50,6 +50,7 @@ def anchor_paths(recipe: dict[str, Any], base: Path) -> None:
     if not _section(server, "ssh"):
         anchor(server, "python", lambda text: "/" in text)
         anchor(server, "model_path", is_model_folder)
+    anchor(server, "urls_file")
     anchor(output, "path")
     for export in _of_type(_section(output, "exports"), list):
         anchor(export, "to")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from draftset.gates.account import Account
 
@@ -23,6 +23,38 @@ class ModelFacts(BaseModel):
     layers: int | None
 
 
+class GpuHours(BaseModel):
+    """Of launched servers, from when they got their GPUs, so loading counts."""
+
+    held: float = 0
+    generating: float = 0  # with a request in flight
+    supervised_tokens: int = 0  # of the sound replies that they made
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share_generating(self) -> float:
+        return self.generating / self.held if self.held else 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def supervised_tokens_per_gpu_hour(self) -> float:
+        return self.supervised_tokens / self.held if self.held else 0
+
+    def __add__(self, other: "GpuHours") -> "GpuHours":
+        return GpuHours(
+            held=self.held + other.held,
+            generating=self.generating + other.generating,
+            supervised_tokens=self.supervised_tokens + other.supervised_tokens,
+        )
+
+    def describe(self) -> str:
+        digits = 0 if self.held >= 100 else 2 if self.held >= 0.1 else 4
+        return (
+            f"{self.held:,.{digits}f} GPU-hours, {self.share_generating:.0%} of them generating: "
+            f"{self.supervised_tokens_per_gpu_hour:,.0f} supervised tokens per GPU-hour"
+        )
+
+
 class Provenance(BaseModel):
     draftset: str
     created: datetime
@@ -30,6 +62,7 @@ class Provenance(BaseModel):
     servers: list[dict[str, object]]  # those that last generated, by an allow-list of fields
     seed: int
     validation: float
+    gpu_hours: GpuHours | None = None  # over all the output's runs
 
 
 class Manifest(BaseModel):

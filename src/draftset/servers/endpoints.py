@@ -1,11 +1,12 @@
-"""A run's servers, as a set of endpoints that can change while it generates."""
+"""One server's endpoint, and where a recipe's endpoints come from."""
 
 from functools import cached_property
 
 from draftset.clock import REAL_TIME, Clock
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.launch.launcher import Launcher, launcher_for
+from draftset.launch.launcher import launcher_for
+from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
 from draftset.servers.chat import ChatEngine
 from draftset.servers.checkup import Checkup, Expected
@@ -16,22 +17,22 @@ from draftset.servers.identity import Identity, read_identity
 from draftset.servers.info import Load, ServerInfo, read_load
 from draftset.servers.native import NativeEngine
 from draftset.servers.probes import check_server
+from draftset.servers.urls_file import read_urls
+from draftset.wording import counted
 
 
 class Endpoint:
     """One server's URL, and every question that a run puts to it."""
 
-    def __init__(
-        self, url: str, api_key: str, launcher: Launcher | None = None, clock: Clock = REAL_TIME
-    ) -> None:
+    def __init__(self, url: str, api_key: str, clock: Clock = REAL_TIME) -> None:
         self.url = url
-        self.launcher = launcher  # None for a server that is not ours to restart
         self._api_key = api_key
         self._clock = clock
 
     async def wait_until_healthy(self, timeout: float, silence: float | None = None) -> None:
-        death = self.launcher.death if self.launcher else None
-        await wait_until_healthy(self.url, self._api_key, timeout, death, silence, self._clock)
+        await wait_until_healthy(
+            self.url, self._api_key, timeout, silence=silence, clock=self._clock
+        )
 
     async def trouble(self) -> str:
         return await trouble(self._connection, self._clock)
@@ -66,28 +67,31 @@ class Endpoint:
 
 
 class Launch:
-    """The servers that a recipe attaches to, and the one that it starts. A run reads `endpoints`
-    again and again: one that appears is probed and used, and one that goes is let go."""
+    """A recipe's servers: those that it names, those in its file, and the site that starts more."""
 
     def __init__(self, recipe: Recipe, family: Family, api_key: str, clock: Clock) -> None:
+        self.site = site_for(recipe, family, api_key)
         self.launcher = launcher_for(recipe, family, api_key)
-        self.endpoints = {url: Endpoint(url, api_key, None, clock) for url in recipe.server.urls}
-        self.is_embedded = not (self.launcher or self.endpoints)
+        self.urls_file = recipe.server.urls_file
         self._api_key = api_key
         self._clock = clock
+        self.endpoints = {url: self.endpoint(url) for url in recipe.server.urls}
+        self.is_embedded = not (self.site or recipe.server.attaches)
 
     def describe(self) -> list[str]:
         lines = [f"Attach to {url}" for url in self.endpoints]
-        return [*lines, self.launcher.describe()] if self.launcher else lines
+        if self.urls_file:
+            count = counted(len(self.listed()), "server")
+            lines.append(f"Attach to what {self.urls_file} lists, which is now {count}.")
+        return [*lines, self.site.describe()] if self.site else lines
 
-    def start(self) -> None:
-        """It blocks, and does not wait for health."""
-        if self.launcher:
-            self.add(self.launcher.up(), self.launcher)
+    def listed(self) -> list[str]:
+        """It reads the file."""
+        urls = read_urls(self.urls_file) if self.urls_file else []
+        return [url for url in urls if url not in self.endpoints]
 
-    def add(self, url: str, launcher: Launcher | None = None) -> None:
-        self.endpoints = self.endpoints | {url: Endpoint(url, self._api_key, launcher, self._clock)}
+    def endpoint(self, url: str, api_key: str = "") -> Endpoint:
+        return Endpoint(url, api_key or self._api_key, self._clock)
 
-    def stop(self) -> bool:
-        """Also what a dead run left behind. It blocks. True if anything was running."""
-        return bool(self.launcher and self.launcher.down())
+    def add(self, url: str, api_key: str = "") -> None:
+        self.endpoints[url] = self.endpoint(url, api_key)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import textwrap
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from draftset.clock import REAL_TIME, Clock
 from draftset.errors import DraftsetError
@@ -22,6 +22,21 @@ async def trouble(connection: Connection, clock: Clock = REAL_TIME) -> str:
         status = await connection.status("/v1/models", clock.health_answer)
     # A wrong key or path will not mend with time; the probes report it.
     return f"its health check gives HTTP {status}" if status >= 500 or status == 429 else ""
+
+
+async def problem_of(ask_for_trouble: Callable[[], Awaitable[str]]) -> str:
+    try:
+        return await ask_for_trouble()
+    except Fault as fault:
+        return f"it cannot be reached ({fault})"
+
+
+def too_slow(server: str, waited: float, problem: str) -> DraftsetError:
+    return DraftsetError(
+        f"Health probe failed on {server}\n  After {waited:.0f} s, {problem}.\n"
+        "  Check the URL and that the server runs. If it is still loading, set "
+        "`server.start_timeout` to wait longer."
+    )
 
 
 async def wait_until_healthy(
@@ -51,11 +66,7 @@ async def wait_until_healthy(
                 )
             waited = clock.monotonic() - started
             if waited >= patience:
-                raise DraftsetError(
-                    f"Health probe failed on {url}\n  After {waited:.0f} s, {problem}.\n"
-                    "  Check the URL and that the server runs. If it is still loading, set "
-                    "`server.start_timeout` to wait longer."
-                )
+                raise too_slow(url, waited, problem)
             if clock.monotonic() - reminded >= _REMINDER_SECONDS:
                 reminded = clock.monotonic()
                 logger.info("Still waiting for %s after %.0f minutes.", url, waited / 60)

@@ -1,0 +1,45 @@
+"""One replica, from the moment that it is asked for until its GPUs are given back."""
+
+import asyncio
+from dataclasses import dataclass
+
+from draftset.generation.progress import Stage
+from draftset.generation.server import Server
+from draftset.launch.site import Replica
+
+
+@dataclass(eq=False)
+class Life:
+    """Times are those of `Clock.now`, as the replica's are."""
+
+    replica: Replica
+    asked: float  # or found
+    task: asyncio.Task[None] | None = None  # what is being done about it
+    server: Server | None = None  # from when it is healthy
+    problem: str = "it has no address yet"  # why it is not healthy
+    has_served: bool = False  # it has passed the probes
+    has_replied: bool = False
+    away_since: float | None = None
+    spare_since: float | None = None
+    has_successor: bool = False  # so it no longer counts towards the recipe's number
+    is_leaving: bool = False
+    is_released: bool = False  # nothing needs it any more
+
+    @property
+    def stage(self) -> Stage:
+        if self.is_leaving:
+            return Stage.LEAVING
+        if self.server and self.server.engine is not None:
+            return Stage.IN_USE
+        if self.has_served:
+            return Stage.AWAY
+        return Stage.QUEUED if self.replica.since is None else Stage.LOADING
+
+    @property
+    def title(self) -> str:
+        """To begin a sentence."""
+        return self.replica.name[:1].upper() + self.replica.name[1:]
+
+    @property
+    def seated(self) -> int:
+        return self.server.seated if self.server else 0

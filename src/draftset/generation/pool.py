@@ -1,0 +1,373 @@
+"""Keeping a run supplied with replicas: asking for them, seeing them into the fleet, replacing
+those that go, and giving back those that the work cannot use."""
+
+import asyncio
+import logging
+import math
+import textwrap
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import TypeVar
+
+from draftset.clock import Clock
+from draftset.errors import DraftsetError, TransientError
+from draftset.generation.chores import Chores
+from draftset.generation.life import Life
+from draftset.generation.members import Members
+from draftset.generation.progress import Demand, ServerState, Stage
+from draftset.generation.server import Server
+from draftset.generation.setbacks import Setbacks
+from draftset.generation.sizing import Sizing
+from draftset.launch.site import End, Replica, Site
+from draftset.recipe.server import ServerSettings
+from draftset.servers.endpoints import Endpoint
+from draftset.servers.health import problem_of, too_slow
+from draftset.wording import counted, duration
+
+logger = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
+_ANYWHERE = ""  # the one place that a scheduler has
+_PLACES_AVOIDED = 32
+_SCHEDULERS_PATIENCE_SECONDS = 300
+_OUT_OF_TIME = "It reached its time limit first. Raise `server.slurm.time`."
+
+
+class Pool:
+    def __init__(
+        self,
+        site: Site,
+        settings: ServerSettings,
+        members: Members,
+        demand: Callable[[], Demand],
+        notices: list[str],
+        chores: Chores,
+        clock: Clock,
+    ) -> None:
+        """`notices` gets what the user should hear of before the run's end."""
+        self.lives: dict[str, Life] = {}  # by the replica's id
+        self.on_forget: Callable[[Life], None] = lambda life: None
+        self.on_failed_probe: Callable[[], None] = lambda: None
+        self._site = site
+        self._settings = settings
+        self._members = members
+        self._demand = demand
+        self._notices = notices
+        self._chores = chores
+        self._clock = clock
+        self._sizing = Sizing(site.replicas, members.fleet, clock)
+        self._setbacks: dict[str, Setbacks] = {}  # by place
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._avoided: deque[str] = deque(maxlen=_PLACES_AVOIDED)
+        self._has_served = False
+        self._changed = self._looked = clock.now()
+        self._paused_since: float | None = None
+        self._out_of_touch = ""  # why the last look failed
+        # Its own, or a few slow boxes would hold up the journal.
+        self._threads = ThreadPoolExecutor(len(site.places) + 4, "draftset-site")
+
+    async def start(self) -> None:
+        """It returns once one replica is on its way, and raises if none can be."""
+        self._setbacks = {
+            place: Setbacks(self._clock) for place in self._site.places or [_ANYWHERE]
+        }
+        for replica in await self._call(self._site.open):
+            logger.info("Found %s, and took it over.", replica.name)
+            self._track(replica)
+        self._ask_for(self._site.replicas - len(self.lives))
+        while not self.lives and (asks := [e for e in self._asking.values() if not e.done()]):
+            await asyncio.wait(asks, timeout=self._clock.tick, return_when=asyncio.FIRST_COMPLETED)
+        if not self.lives:
+            raise self._errors()
+        for chore in self._keep_looking, self._keep_steering, self._keep_giving_back:
+            self._chores.start(chore())
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def states(self, of_members: dict[Server, ServerState]) -> list[ServerState]:
+        """It takes its own out of `of_members`."""
+        states = [self._state(life, of_members) for life in self.lives.values()]
+        for place, setbacks in self._setbacks.items():
+            if setbacks.error:
+                name, absence = place or "further replicas", str(setbacks.error)
+                states.append(ServerState(name=name, stage=Stage.AWAY, absence=absence))
+        return states
+
+    def _state(self, life: Life, of_members: dict[Server, ServerState]) -> ServerState:
+        replica, now = life.replica, self._clock.now()
+        state = of_members.pop(life.server, None) if life.server else None
+        state = state or ServerState(name=replica.url or replica.name)
+        state.stage, state.replica, state.detail = life.stage, replica.name, replica.detail
+        if replica.since is not None and replica.until < math.inf:
+            state.seconds_left = max(0, replica.until - now)
+        if life.stage in (Stage.QUEUED, Stage.LOADING):
+            state.absence = ""
+            if self._out_of_touch and now - self._looked > self._clock.quiet:
+                state.stage, state.absence = Stage.AWAY, self._out_of_touch
+        return state
+
+    # Asking
+
+    def _ask_for(self, count: int) -> None:
+        taken = {life.replica.place for life in self.lives.values()} if self._site.places else ()
+        busy = {place for place, task in self._asking.items() if not task.done()}
+        free = [p for p, each in self._setbacks.items() if p not in taken and each.allows_another]
+        for place in [each for each in free if each not in busy][: max(0, count - len(busy))]:
+            self._asking[place] = self._chores.start(self._ask(place, 1 if place else count))
+
+    async def _ask(self, place: str, count: int) -> None:
+        for _ in range(count):
+            try:
+                replica = await self._call(partial(self._site.add, place, list(self._avoided)))
+            except DraftsetError as error:
+                setbacks = self._setbacks[place]
+                if str(error) != str(setbacks.error) and (self.lives or self._has_served):
+                    logger.warning("Could not start a replica. %s", error)
+                is_final = not (self._has_served or isinstance(error, TransientError))
+                setbacks.saw_refusal(error, is_final=is_final)
+                return
+            self._setbacks[place].saw_start()
+            self._track(replica)
+            if not place:
+                logger.info("Submitted %s.", replica.name)
+
+    def _track(self, replica: Replica) -> None:
+        self._changed = self._clock.now()
+        self.lives.setdefault(replica.id, Life(replica, self._changed))
+
+    # Looking
+
+    async def _keep_looking(self) -> None:
+        """Often just after a change, and seldom through hours in a queue."""
+        clock, tried = self._clock, -math.inf
+        while True:
+            await asyncio.sleep(clock.tick)
+            pause = min(clock.look, 2 * clock.tick + (clock.now() - self._changed) / 10)
+            if clock.monotonic() - tried >= pause:
+                await self._look()
+                tried = clock.monotonic()
+
+    async def _look(self) -> None:
+        lives = [life for life in self.lives.values() if not life.replica.end]
+        in_use = {e.replica.id for e in lives if e.server and e.server.engine is not None}
+        try:
+            seen = await self._call(partial(self._site.look, [e.replica for e in lives], in_use))
+        except TransientError as error:
+            if not self._out_of_touch:
+                logger.warning("The replicas cannot be looked at for now. %s", error)
+            self._out_of_touch = str(error)
+            return
+        self._out_of_touch, self._looked = "", self._clock.now()
+        for replica in seen:
+            if life := self.lives.get(replica.id):
+                if (replica.since is None) != (life.replica.since is None):
+                    self._changed = self._looked
+                if replica.url != life.replica.url and life.replica.url and not replica.end:
+                    self._begin_anew(life)
+                life.replica = replica
+                if replica.end:
+                    self._ended(life)
+
+    def _begin_anew(self, life: Life) -> None:
+        """A tunnel can come back on another port."""
+        if life.task:
+            life.task.cancel()
+        if life.server:
+            self._members.part(life.server)
+        life.task, life.is_released = None, life.is_leaving
+
+    def _ended(self, life: Life) -> None:
+        replica = life.replica
+        self._note_its_work(life)
+        if life.is_leaving:
+            pass
+        elif replica.end is End.DIED:
+            when = "died" if life.has_served else "died while starting"
+            self._failed(life, f"{life.title} {when}.", replica.cause)
+        elif replica.end is End.TIME_LIMIT and not life.has_served:
+            self._failed(life, f"{life.title} did not finish loading.", _OUT_OF_TIME)
+        else:
+            moved = " Its replies go on elsewhere." * life.has_served
+            logger.warning("Lost %s: %s.%s", replica.name, replica.detail or replica.end, moved)
+        self._release(life)
+        if self._site.places:  # the next start there clears up after it
+            self._forget(life)
+
+    def _failed(self, life: Life, what: str, cause: str, *, is_final: bool = False) -> None:
+        """With nothing that has worked yet, a fixed place would only fail the same way again."""
+        setbacks = self._setbacks_of(life)
+        was_given_up = setbacks.is_given_up
+        if not life.has_replied:
+            is_final = (is_final or bool(self._site.places)) and not self._has_served
+            setbacks.saw_failure(what, cause, was_in_use=life.has_served, is_final=is_final)
+            if self._has_served:
+                self._avoided.append(life.replica.place)
+        if not setbacks.is_given_up:
+            told = textwrap.indent(cause.strip(), "  ")
+            logger.warning("%s It is being replaced.\n%s", what or f"{life.title} is unfit.", told)
+        elif not was_given_up and self._has_hope(but_for=life):
+            logger.warning("%s\n  The run goes on without it.", setbacks.error)
+            self._notices.append(str(setbacks.error))
+
+    # Steering
+
+    async def _keep_steering(self) -> None:
+        while True:
+            demand, is_paused = self._demand(), self._members.fleet.ceiling == 0
+            for life in [each for each in self.lives.values() if not each.is_leaving]:
+                self._review(life, demand, is_paused=is_paused)
+            if is_paused:
+                self._mind_the_pause()
+            else:
+                self._paused_since = None
+                if not self._has_hope():
+                    raise self._errors()
+                self._resize(demand)
+            await asyncio.sleep(self._clock.tick)
+
+    def _review(self, life: Life, demand: Demand, *, is_paused: bool) -> None:
+        replica, server, now = life.replica, life.server, self._clock.now()
+        self._note_its_work(life)
+        if life.task is None and replica.url:
+            life.task = self._chores.start(self._load(life))
+        if server is None:
+            waited = now - max(life.asked, now if replica.since is None else replica.since)
+            if waited > self._settings.start_timeout:
+                self._failed(
+                    life, "", str(too_slow(replica.url or replica.name, waited, life.problem))
+                )
+                self._release(life)
+        elif server.failed_probe and not life.has_served:
+            self.on_failed_probe()
+            self._failed(life, "", server.absence, is_final=True)
+            self._release(life)
+        elif server.engine is not None or is_paused:
+            life.away_since = None
+        elif life.away_since is None:
+            self._changed = life.away_since = now
+        elif now - life.away_since > self._clock.hung and life.task and life.task.done():
+            life.task = self._chores.start(self._replace_if_hung(life, server))
+        life.has_successor = life.has_successor or self._sizing.needs_successor(life, demand)
+        if not life.is_leaving and self._sizing.must_leave(life):
+            self._let_go([life], "the time limit is near")
+
+    def _note_its_work(self, life: Life) -> None:
+        if (server := life.server) is None:
+            return
+        if server.was_admitted and not life.has_served:
+            life.has_served = self._has_served = True
+            self._sizing.saw_ready(life)
+        if server.supervised_tokens and not life.has_replied:
+            life.has_replied = True
+            self._setbacks[life.replica.place if self._site.places else _ANYWHERE] = Setbacks(
+                self._clock
+            )
+
+    async def _load(self, life: Life) -> None:
+        began = self._clock.monotonic()
+        endpoint = Endpoint(life.replica.url, life.replica.api_key, self._clock)
+        try:
+            while problem := await problem_of(endpoint.trouble):
+                life.problem = problem
+                await asyncio.sleep(min(2, 0.2 + (self._clock.monotonic() - began) / 10))
+        except asyncio.CancelledError:
+            await endpoint.close()
+            raise
+        life.server = self._members.join(endpoint)
+
+    async def _replace_if_hung(self, life: Life, server: Server) -> None:
+        """A healthy one that is not trusted is replaced only where the next may land elsewhere."""
+        if not self._site.places or not await server.is_healthy():
+            try:
+                await self._call(partial(self._site.give_back, [life.replica], are_hung=True))
+            except DraftsetError as error:
+                server.distrust(str(error))
+            else:
+                life.task = None
+                self._avoided.append(life.replica.place)
+                self._failed(life, f"{life.title} was of no use for too long.", server.absence)
+                self._release(life)
+                self._forget(life)
+        life.away_since = self._clock.now()
+
+    def _resize(self, demand: Demand) -> None:
+        now = self._clock.now()
+        spare, missing = self._sizing.size(list(self.lives.values()), demand)
+        first = min((e.spare_since or now for e in self.lives.values()), default=now)
+        for life in self.lives.values():  # which are spare changes from moment to moment
+            life.spare_since = first if life in spare else None
+        if spare and now - first >= self._clock.spare:
+            self._let_go(spare, "the rest of the work fits on the others")
+        self._ask_for(missing)
+
+    def _mind_the_pause(self) -> None:
+        now, patience = self._clock.now(), self._settings.give_back_after
+        if patience is None:
+            patience = math.inf if self._site.places else _SCHEDULERS_PATIENCE_SECONDS
+        self._paused_since = self._paused_since or now
+        lives = [e for e in self.lives.values() if not (e.is_leaving or e.replica.is_kept)]
+        if lives and now - self._paused_since >= patience:
+            self._let_go(lives, f"the pause has lasted {duration(now - self._paused_since)}")
+
+    def _has_hope(self, but_for: Life | None = None) -> bool:
+        """A job that still waits in the queue would end as the others did."""
+        lives = [life for life in self.lives.values() if life is not but_for]
+        ours = {life.server for life in self.lives.values()}
+        return (
+            not all(each.is_given_up for each in self._setbacks.values())
+            or any(life.stage not in (Stage.QUEUED, Stage.LEAVING) for life in lives)
+            or any(server not in ours for server in self._members.fleet.servers)
+        )
+
+    def _errors(self) -> DraftsetError:
+        errors = {str(each.error): each.error for each in self._setbacks.values() if each.error}
+        first, *others = list(errors.values()) or [DraftsetError("No replica could be started.")]
+        more = f"{counted(len(others), 'other')} failed too: see `draftset server logs`."
+        return type(first)(f"{first}\n  {more}") if others else first
+
+    def _setbacks_of(self, life: Life) -> Setbacks:
+        return self._setbacks[life.replica.place if self._site.places else _ANYWHERE]
+
+    # Giving back
+
+    def _let_go(self, lives: list[Life], why: str) -> None:
+        logger.info("Giving back %s: %s.", ", ".join(life.replica.name for life in lives), why)
+        for life in lives:
+            if life.task:
+                life.task.cancel()
+            life.is_leaving, life.task = True, self._chores.start(self._drain(life))
+
+    async def _drain(self, life: Life) -> None:
+        if life.server:
+            await self._members.let_go(life.server)
+        life.is_released = True
+
+    def _release(self, life: Life) -> None:
+        life.is_leaving = True
+        self._begin_anew(life)
+
+    async def _keep_giving_back(self) -> None:
+        while True:
+            await asyncio.sleep(self._clock.tick)
+            if lives := [life for life in self.lives.values() if life.is_released]:
+                try:
+                    await self._call(partial(self._site.give_back, [e.replica for e in lives]))
+                except DraftsetError as error:
+                    logger.warning("Some GPUs could not be given back yet. %s", error)
+                    await asyncio.sleep(self._clock.quiet)
+                else:
+                    for life in lives:
+                        self._forget(life)
+
+    def _forget(self, life: Life) -> None:
+        if self.lives.pop(life.replica.id, None):
+            self.on_forget(life)
+
+    async def _call(self, blocking: Callable[[], R]) -> R:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, copy_context().run, blocking)

@@ -1,0 +1,62 @@
+"""Replicas that came to nothing: when to ask for another, and when to give up."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from draftset.clock import Clock
+from draftset.errors import DraftsetError
+from draftset.generation.fleet import CRASHES_TO_BLAME
+
+_ALIKE = 3
+_OF_ANY_KIND = 2 * CRASHES_TO_BLAME  # a prompt that kills its server has been found out by then
+_LONGEST_PAUSE_SECONDS = 60
+_PARTICULAR = re.compile(r"\S*\d\S*")  # times, pids, nodes, ports and sizes
+
+
+@dataclass
+class Setbacks:
+    """In one fixed place, or anywhere under a scheduler, since a replica last gave a reply."""
+
+    clock: Clock
+    error: DraftsetError | None = None  # the latest
+    is_given_up: bool = False  # until its probation is over, if the run lasts so long
+    _kinds: list[str] = field(default_factory=list)
+    _refusals: int = 0
+    _probations: int = 0
+    _until: float = -math.inf
+
+    @property
+    def allows_another(self) -> bool:
+        return self.clock.monotonic() >= self._until
+
+    def saw_start(self) -> None:
+        self.error, self.is_given_up, self._refusals = None, False, 0
+
+    def saw_refusal(self, error: DraftsetError, *, is_final: bool) -> None:
+        """None could be started, which cost no GPU time."""
+        self._refusals += 1
+        pause = min(_LONGEST_PAUSE_SECONDS, self.clock.tick * 2 ** min(self._refusals, 16))
+        self.error, self._until = error, self.clock.monotonic() + pause
+        if is_final:
+            self._give_up()
+
+    def saw_failure(self, what: str, cause: str, *, was_in_use: bool, is_final: bool) -> None:
+        self._kinds.append("" if was_in_use else _PARTICULAR.sub("", cause))
+        last = self._kinds[-_ALIKE:]
+        is_alike = not was_in_use and last == [last[-1]] * _ALIKE
+        if not (is_final or is_alike or len(self._kinds) >= _OF_ANY_KIND):
+            return
+        told = [what, *(f"  {line}" if what else line for line in cause.strip().splitlines())]
+        if is_alike:
+            told.append(f"  {_ALIKE} in a row have ended this way.")
+        elif not is_final:
+            told.append(f"  {len(self._kinds)} in a row have ended without a sound reply.")
+        self.error = DraftsetError("\n".join(told).strip())
+        self._give_up()
+
+    def _give_up(self) -> None:
+        if not self.is_given_up or self.allows_another:
+            self._until = self.clock.monotonic() + self.clock.probation * 2**self._probations
+            self._probations += 1
+        self.is_given_up = True
