@@ -4,7 +4,7 @@ import logging
 import re
 from importlib import resources
 
-from draftset.errors import InputError
+from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.launch.backends import BACKENDS, Backend
 from draftset.launch.box import Box
 from draftset.launch.command import Command
@@ -17,17 +17,7 @@ IMPORT_TIMEOUT = 300
 
 def preflight(box: Box, command: Command) -> None:
     server, backend = command.recipe.server, command.backend
-    found = box.ask(
-        server.python,
-        "check",
-        IMPORT_TIMEOUT + 30,
-        python=server.python,
-        program=_program(command),
-        flags=command.flags,
-        env=server.env,
-        model_path=command.model_path,
-        patience=IMPORT_TIMEOUT,
-    )
+    found = _check(box, command, command.flags, command.model_path)
     if found.get("fault") == "weights":
         raise InputError(
             f"There is no {found['said']} on {box}.\n"
@@ -35,6 +25,43 @@ def preflight(box: Box, command: Command) -> None:
         )
     if found:
         raise InputError(_explain(found["said"], box, server.python, backend))
+    _warn_of_few_slots(command)
+
+
+def preflight_for_nodes(login: Box, command: Command, node_flags: list[str]) -> None:
+    """A login node may lack the nodes' Python, weights and drivers, so only a refusal counts."""
+    slurm, python = command.recipe.server.slurm, command.python
+    assert slurm
+    _warn_of_few_slots(command)
+    is_path = "/" in python
+    if slurm.container or (slurm.setup and not is_path):
+        return
+    try:
+        said = _check(login, command, [*command.flags, *node_flags], model_path="").get("said", "")
+    except TransientError:
+        raise
+    except DraftsetError:
+        return
+    if REFUSED in said or (is_path and not slurm.setup and _is_missing(command.backend, said)):
+        raise InputError(_explain(said, login, python, command.backend))
+
+
+def _check(box: Box, command: Command, flags: list[str], model_path: str) -> dict[str, str]:
+    found: dict[str, str] = box.ask(
+        command.python,
+        "check",
+        IMPORT_TIMEOUT + 30,
+        python=command.python,
+        program=_program(command),
+        flags=flags,
+        env=command.recipe.server.env,
+        model_path=model_path,
+        patience=IMPORT_TIMEOUT,
+    )
+    return found
+
+
+def _warn_of_few_slots(command: Command) -> None:
     if command.gives("--speculative-algorithm") and not command.gives("--max-running-requests"):
         logger.warning(
             "With a draft, SGLang runs only 48 requests at once. "
@@ -49,10 +76,15 @@ def _program(command: Command) -> str:
     return f"{source}\ntry_flags({arguments}, {keyed})\n"
 
 
-def _explain(said: str, box: Box, python: str, backend: Backend) -> str:
-    name, package = backend.name, backend.module.partition(".")[0]
+def _is_missing(backend: Backend, said: str) -> bool:
+    package = backend.module.partition(".")[0]
     missing = rf"No module named '?({package}|{re.escape(backend.module)})'?\)?$"
-    if re.search(missing, said, re.MULTILINE):
+    return bool(re.search(missing, said, re.MULTILINE))
+
+
+def _explain(said: str, box: Box, python: str, backend: Backend) -> str:
+    name = backend.name
+    if _is_missing(backend, said):
         others = " or ".join(key for key, each in BACKENDS.items() if each is not backend)
         return (
             f"{name} is not installed in {python} on {box}.\n"

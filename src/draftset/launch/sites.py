@@ -6,6 +6,7 @@ from draftset.launch.backends import BACKENDS
 from draftset.launch.boxes import Boxes
 from draftset.launch.process import ProcessLauncher
 from draftset.launch.site import Site
+from draftset.launch.slurm.cluster import Cluster
 from draftset.launch.systemd import UnitLauncher
 from draftset.recipe.recipe import Recipe
 from draftset.recipe.server import ServerSettings
@@ -13,6 +14,8 @@ from draftset.recipe.server import ServerSettings
 
 def site_for(recipe: Recipe, family: Family, api_key: str) -> Site | None:
     server = recipe.server
+    if server.slurm:
+        return Cluster(recipe, family, api_key)
     _require_one_way_to_launch(server)
     if not server.launches:
         return None
