@@ -95,7 +95,7 @@ def _every_reply_is_judged(world, night):
         if name not in several_turns and night.run.recipe.datasets[name].samples == 1:
             true = Counter(e.fate for p, e in newest.items() if e.fate and p.split()[1] == name)
             counted = Counter({gate.reason: gate.count for gate in account.gates})
-            if world.servers[0].proxy_timeout and not world.goes_on:  # six cut tries are an error
+            if not world.goes_on and world.servers[0].proxy_timeout:  # six cut tries are an error
                 true["error"] = len({each.prompt for each in world.made} - newest.keys())
             assert +counted == +true, f"{name}: the gates count {+counted}, and there are {true}"
 

@@ -49,6 +49,7 @@ class Server:
 
     def __init__(self, world, url, slots, ranks=1, cache_per_slot=200, slowness=1.0):
         self.url = url
+        self.name = str(TINY_KIMI)
         self.model = Model()
         self.template = ""
         self.fails = 0.0  # the chance of an HTTP 500, at once
@@ -70,11 +71,12 @@ class Server:
     def change_template(self):
         self.template = _OTHER_TEMPLATE
 
-    def go_down(self, seconds):
+    def go_down(self, seconds=None):
         self.is_up = self.was_probed = False
         for rank in self.ranks:
             rank.fail_all(Disconnected("connection reset"))
-        asyncio.get_running_loop().call_later(seconds, setattr, self, "is_up", True)
+        if seconds is not None:
+            asyncio.get_running_loop().call_later(seconds, setattr, self, "is_up", True)
 
     async def stream(self, path, body):
         if path != "/generate":
@@ -99,7 +101,7 @@ class Server:
         states = [{"effective_max_running_requests_per_dp": each.slots} for each in shown]
         pages = {
             "/health": {},
-            "/v1/models": {"data": [{"id": str(TINY_KIMI), "max_model_len": 32768}]},
+            "/v1/models": {"data": [{"id": self.name, "max_model_len": 32768}]},
             "/server_info": {"version": "1.0.1", "internal_states": states},
         }
         return (200, pages[path]) if path in pages else (404, {})

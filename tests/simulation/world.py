@@ -17,6 +17,7 @@ from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.run import Run
 from draftset.pipeline.state import Ending
 from draftset.pipeline.summary import Summary
+from draftset.servers import endpoints
 from draftset.servers.chat import Completion
 from draftset.servers.connection import Connection
 from draftset.servers.probe_client import ProbeClient
@@ -67,10 +68,12 @@ class World:
         )
         self.use_engine("chat" if seed % 4 == 3 else "auto")
         self.servers = []
+        self.site = None  # that runs launch on
         self.made = []
         self.times_asked = Counter()
         self.refreshes = 0
         self.lost_long_replies = False
+        self._by_url = {}
         self._by_prompt = defaultdict(list)
         self._loop = VirtualLoop(0.0)
         self._events = {}
@@ -99,8 +102,12 @@ class World:
         for _ in range(count):
             url = f"http://gpu-{len(self.servers)}.example"
             own = slowness * self.chance.uniform(0.8, 1.25)
-            self.servers.append(Server(self, url, slots // count, slowness=own, **traits))
+            self.connect(Server(self, url, slots // count, slowness=own, **traits))
         self.project.set(server={"urls": [each.url for each in self.servers]})
+
+    def connect(self, server):
+        self.servers.append(server)
+        self._by_url[server.url] = server
 
     def serve(self, model):
         for server in self.servers:
@@ -123,7 +130,7 @@ class World:
 
     def stop(self):
         """As SIGTERM does."""
-        self._live.brake.pull(Stopped(StopCause.REQUEST))
+        self.live.brake.pull(Stopped(StopCause.REQUEST))
 
     def add(self, made):
         self.made.append(made)
@@ -152,7 +159,7 @@ class World:
         began = self.now
         for server in self.servers:
             server.is_up, server.was_probed = True, False
-        self._live = run = self.project.open(**order)
+        self.live = run = self.project.open(**order)
         self.refreshes += bool(run.order.refresh_share(run.recipe))
         run.alert = lambda what, cause: alerts.append(what)
         with self._wired():
@@ -169,7 +176,7 @@ class World:
 
     @contextmanager
     def _wired(self):
-        by_url = {each.url: each for each in self.servers}
+        by_url = self._by_url
 
         async def send(connection, method, path, body):
             status, answer = await by_url[connection.url].answer(path, body)
@@ -190,6 +197,7 @@ class World:
             patch.object(Connection, "_send", send),
             patch.object(Connection, "_stream", stream),
             patch.object(ProbeClient, "_complete", complete),
+            patch.object(endpoints, "site_for", lambda *_: self.site),
             patch.object(reports, "render", lambda *_: ""),  # its charts take longer than a night
         ):
             yield

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from draftset.clock import Clock
-from draftset.generation.life import Life
+from draftset.generation.replicas.life import Life
 from draftset.release.manifest import GpuHours
 from draftset.store.store import Store
 

@@ -13,9 +13,9 @@ from draftset.generation.dispatcher import Dispatcher
 from draftset.generation.listed import Listed
 from draftset.generation.members import Members
 from draftset.generation.outage import Outage
-from draftset.generation.pool import Pool
 from draftset.generation.progress import PROGRESS_LOG, Phase
 from draftset.generation.remote import RemoteServer
+from draftset.generation.replicas.pool import Pool
 from draftset.pipeline.gpu_meter import GpuMeter
 from draftset.pipeline.run import Run
 from draftset.servers.checkup import Checkup, Expected

@@ -11,7 +11,12 @@ from draftset.generation.fleet import CRASHES_TO_BLAME
 _ALIKE = 3
 _OF_ANY_KIND = 2 * CRASHES_TO_BLAME  # a prompt that kills its server has been found out by then
 _LONGEST_PAUSE_SECONDS = 60
+_REFUSALS_TO_TELL = 15  # some ten minutes
 _PARTICULAR = re.compile(r"\S*\d\S*")  # times, pids, nodes, ports and sizes
+
+
+def kind_of(cause: str) -> str:
+    return _PARTICULAR.sub("", cause)
 
 
 @dataclass
@@ -21,6 +26,7 @@ class Setbacks:
     clock: Clock
     error: DraftsetError | None = None  # the latest
     is_given_up: bool = False  # until its probation is over, if the run lasts so long
+    was_told: bool = False
     _kinds: list[str] = field(default_factory=list)
     _refusals: int = 0
     _probations: int = 0
@@ -30,8 +36,14 @@ class Setbacks:
     def allows_another(self) -> bool:
         return self.clock.monotonic() >= self._until
 
+    @property
+    def is_news(self) -> bool:
+        return (self.is_given_up or self._refusals >= _REFUSALS_TO_TELL) and not self.was_told
+
     def saw_start(self) -> None:
-        self.error, self.is_given_up, self._refusals = None, False, 0
+        self._refusals = 0
+        if self.allows_another:  # others may have failed while this one was being asked for
+            self.error, self.is_given_up = None, False
 
     def saw_refusal(self, error: DraftsetError, *, is_final: bool) -> None:
         """None could be started, which cost no GPU time."""
@@ -42,7 +54,7 @@ class Setbacks:
             self._give_up()
 
     def saw_failure(self, what: str, cause: str, *, was_in_use: bool, is_final: bool) -> None:
-        self._kinds.append("" if was_in_use else _PARTICULAR.sub("", cause))
+        self._kinds.append("" if was_in_use else kind_of(cause))
         last = self._kinds[-_ALIKE:]
         is_alike = not was_in_use and last == [last[-1]] * _ALIKE
         if not (is_final or is_alike or len(self._kinds) >= _OF_ANY_KIND):

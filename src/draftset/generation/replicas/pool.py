@@ -1,38 +1,29 @@
-"""Keeping a run supplied with replicas: asking for them, seeing them into the fleet, replacing
-those that go, and giving back those that the work cannot use."""
+"""Keeping a run supplied with replicas: seeing them into the fleet, replacing those that go, and
+giving back those that the work cannot use."""
 
 import asyncio
 import logging
 import math
-import textwrap
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from functools import partial
-from typing import TypeVar
 
 from draftset.clock import Clock
 from draftset.errors import DraftsetError, TransientError
 from draftset.generation.chores import Chores
-from draftset.generation.life import Life
 from draftset.generation.members import Members
 from draftset.generation.progress import Demand, ServerState, Stage
+from draftset.generation.replicas.asking import Asking
+from draftset.generation.replicas.life import Life
+from draftset.generation.replicas.sizing import Sizing
 from draftset.generation.server import Server
-from draftset.generation.setbacks import Setbacks
-from draftset.generation.sizing import Sizing
 from draftset.launch.site import End, Replica, Site
 from draftset.recipe.server import ServerSettings
 from draftset.servers.endpoints import Endpoint
 from draftset.servers.health import problem_of, too_slow
-from draftset.wording import counted, duration
+from draftset.wording import duration
 
 logger = logging.getLogger(__name__)
 
-R = TypeVar("R")
-
-_ANYWHERE = ""  # the one place that a scheduler has
-_PLACES_AVOIDED = 32
 _SCHEDULERS_PATIENCE_SECONDS = 300
 _OUT_OF_TIME = "It reached its time limit first. Raise `server.slurm.time`."
 
@@ -60,43 +51,33 @@ class Pool:
         self._chores = chores
         self._clock = clock
         self._sizing = Sizing(site.replicas, members.fleet, clock)
-        self._setbacks: dict[str, Setbacks] = {}  # by place
-        self._asking: dict[str, asyncio.Task[None]] = {}
-        self._avoided: deque[str] = deque(maxlen=_PLACES_AVOIDED)
-        self._has_served = False
+        self._asking = Asking(site, self._track, chores, clock)
         self._changed = self._looked = clock.now()
         self._paused_since: float | None = None
         self._out_of_touch = ""  # why the last look failed
-        # Its own, or a few slow boxes would hold up the journal.
-        self._threads = ThreadPoolExecutor(len(site.places) + 4, "draftset-site")
 
     async def start(self) -> None:
         """It returns once one replica is on its way, and raises if none can be."""
-        self._setbacks = {
-            place: Setbacks(self._clock) for place in self._site.places or [_ANYWHERE]
-        }
-        for replica in await self._call(self._site.open):
+        asking = self._asking
+        asking.forget_setbacks()
+        for replica in await asking.call(self._site.open):
             logger.info("Found %s, and took it over.", replica.name)
             self._track(replica)
-        self._ask_for(self._site.replicas - len(self.lives))
-        while not self.lives and (asks := [e for e in self._asking.values() if not e.done()]):
+        asking.ask_for(self._site.replicas - len(self.lives), self.lives.values())
+        while not self.lives and (asks := asking.under_way.values()):
             await asyncio.wait(asks, timeout=self._clock.tick, return_when=asyncio.FIRST_COMPLETED)
         if not self.lives:
-            raise self._errors()
+            raise asking.error()
         for chore in self._keep_looking, self._keep_steering, self._keep_giving_back:
             self._chores.start(chore())
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._asking.close()
 
     def states(self, of_members: dict[Server, ServerState]) -> list[ServerState]:
         """It takes its own out of `of_members`."""
         states = [self._state(life, of_members) for life in self.lives.values()]
-        for place, setbacks in self._setbacks.items():
-            if setbacks.error:
-                name, absence = place or "further replicas", str(setbacks.error)
-                states.append(ServerState(name=name, stage=Stage.AWAY, absence=absence))
-        return states
+        return [*states, *self._asking.states()]
 
     def _state(self, life: Life, of_members: dict[Server, ServerState]) -> ServerState:
         replica, now = life.replica, self._clock.now()
@@ -111,36 +92,9 @@ class Pool:
                 state.stage, state.absence = Stage.AWAY, self._out_of_touch
         return state
 
-    # Asking
-
-    def _ask_for(self, count: int) -> None:
-        taken = {life.replica.place for life in self.lives.values()} if self._site.places else ()
-        busy = {place for place, task in self._asking.items() if not task.done()}
-        free = [p for p, each in self._setbacks.items() if p not in taken and each.allows_another]
-        for place in [each for each in free if each not in busy][: max(0, count - len(busy))]:
-            self._asking[place] = self._chores.start(self._ask(place, 1 if place else count))
-
-    async def _ask(self, place: str, count: int) -> None:
-        for _ in range(count):
-            try:
-                replica = await self._call(partial(self._site.add, place, list(self._avoided)))
-            except DraftsetError as error:
-                setbacks = self._setbacks[place]
-                if str(error) != str(setbacks.error) and (self.lives or self._has_served):
-                    logger.warning("Could not start a replica. %s", error)
-                is_final = not (self._has_served or isinstance(error, TransientError))
-                setbacks.saw_refusal(error, is_final=is_final)
-                return
-            self._setbacks[place].saw_start()
-            self._track(replica)
-            if not place:
-                logger.info("Submitted %s.", replica.name)
-
     def _track(self, replica: Replica) -> None:
         self._changed = self._clock.now()
         self.lives.setdefault(replica.id, Life(replica, self._changed))
-
-    # Looking
 
     async def _keep_looking(self) -> None:
         """Often just after a change, and seldom through hours in a queue."""
@@ -156,7 +110,9 @@ class Pool:
         lives = [life for life in self.lives.values() if not life.replica.end]
         in_use = {e.replica.id for e in lives if e.server and e.server.engine is not None}
         try:
-            seen = await self._call(partial(self._site.look, [e.replica for e in lives], in_use))
+            seen = await self._asking.call(
+                partial(self._site.look, [e.replica for e in lives], in_use)
+            )
         except TransientError as error:
             if not self._out_of_touch:
                 logger.warning("The replicas cannot be looked at for now. %s", error)
@@ -188,33 +144,15 @@ class Pool:
             pass
         elif replica.end is End.DIED:
             when = "died" if life.has_served else "died while starting"
-            self._failed(life, f"{life.title} {when}.", replica.cause)
+            self._asking.saw_failure(life, f"{life.title} {when}.", replica.cause)
         elif replica.end is End.TIME_LIMIT and not life.has_served:
-            self._failed(life, f"{life.title} did not finish loading.", _OUT_OF_TIME)
+            self._asking.saw_failure(life, f"{life.title} did not finish loading.", _OUT_OF_TIME)
         else:
             moved = " Its replies go on elsewhere." * life.has_served
             logger.warning("Lost %s: %s.%s", replica.name, replica.detail or replica.end, moved)
         self._release(life)
         if self._site.places:  # the next start there clears up after it
             self._forget(life)
-
-    def _failed(self, life: Life, what: str, cause: str, *, is_final: bool = False) -> None:
-        """With nothing that has worked yet, a fixed place would only fail the same way again."""
-        setbacks = self._setbacks_of(life)
-        was_given_up = setbacks.is_given_up
-        if not life.has_replied:
-            is_final = (is_final or bool(self._site.places)) and not self._has_served
-            setbacks.saw_failure(what, cause, was_in_use=life.has_served, is_final=is_final)
-            if self._has_served:
-                self._avoided.append(life.replica.place)
-        if not setbacks.is_given_up:
-            told = textwrap.indent(cause.strip(), "  ")
-            logger.warning("%s It is being replaced.\n%s", what or f"{life.title} is unfit.", told)
-        elif not was_given_up and self._has_hope(but_for=life):
-            logger.warning("%s\n  The run goes on without it.", setbacks.error)
-            self._notices.append(str(setbacks.error))
-
-    # Steering
 
     async def _keep_steering(self) -> None:
         while True:
@@ -226,7 +164,8 @@ class Pool:
             else:
                 self._paused_since = None
                 if not self._has_hope():
-                    raise self._errors()
+                    raise self._asking.error()
+                self._tell_the_news()
                 self._resize(demand)
             await asyncio.sleep(self._clock.tick)
 
@@ -238,13 +177,13 @@ class Pool:
         if server is None:
             waited = now - max(life.asked, now if replica.since is None else replica.since)
             if waited > self._settings.start_timeout:
-                self._failed(
+                self._asking.saw_failure(
                     life, "", str(too_slow(replica.url or replica.name, waited, life.problem))
                 )
                 self._release(life)
         elif server.failed_probe and not life.has_served:
             self.on_failed_probe()
-            self._failed(life, "", server.absence, is_final=True)
+            self._asking.saw_failure(life, "", server.absence, is_final=True)
             self._release(life)
         elif server.engine is not None or is_paused:
             life.away_since = None
@@ -260,13 +199,11 @@ class Pool:
         if (server := life.server) is None:
             return
         if server.was_admitted and not life.has_served:
-            life.has_served = self._has_served = True
+            life.has_served = self._asking.has_worked = True
             self._sizing.saw_ready(life)
         if server.supervised_tokens and not life.has_replied:
             life.has_replied = True
-            self._setbacks[life.replica.place if self._site.places else _ANYWHERE] = Setbacks(
-                self._clock
-            )
+            self._asking.saw_reply(life)
 
     async def _load(self, life: Life) -> None:
         began = self._clock.monotonic()
@@ -284,13 +221,17 @@ class Pool:
         """A healthy one that is not trusted is replaced only where the next may land elsewhere."""
         if not self._site.places or not await server.is_healthy():
             try:
-                await self._call(partial(self._site.give_back, [life.replica], are_hung=True))
+                await self._asking.call(
+                    partial(self._site.give_back, [life.replica], are_hung=True)
+                )
             except DraftsetError as error:
                 server.distrust(str(error))
             else:
                 life.task = None
-                self._avoided.append(life.replica.place)
-                self._failed(life, f"{life.title} was of no use for too long.", server.absence)
+                self._asking.avoid(life)
+                self._asking.saw_failure(
+                    life, f"{life.title} was of no use for too long.", server.absence
+                )
                 self._release(life)
                 self._forget(life)
         life.away_since = self._clock.now()
@@ -303,7 +244,7 @@ class Pool:
             life.spare_since = first if life in spare else None
         if spare and now - first >= self._clock.spare:
             self._let_go(spare, "the rest of the work fits on the others")
-        self._ask_for(missing)
+        self._asking.ask_for(missing, self.lives.values())
 
     def _mind_the_pause(self) -> None:
         now, patience = self._clock.now(), self._settings.give_back_after
@@ -314,26 +255,21 @@ class Pool:
         if lives and now - self._paused_since >= patience:
             self._let_go(lives, f"the pause has lasted {duration(now - self._paused_since)}")
 
-    def _has_hope(self, but_for: Life | None = None) -> bool:
+    def _has_hope(self) -> bool:
         """A job that still waits in the queue would end as the others did."""
-        lives = [life for life in self.lives.values() if life is not but_for]
-        ours = {life.server for life in self.lives.values()}
+        lives = self.lives.values()
+        ours = {life.server for life in lives}
         return (
-            not all(each.is_given_up for each in self._setbacks.values())
+            not self._asking.has_given_up
             or any(life.stage not in (Stage.QUEUED, Stage.LEAVING) for life in lives)
             or any(server not in ours for server in self._members.fleet.servers)
         )
 
-    def _errors(self) -> DraftsetError:
-        errors = {str(each.error): each.error for each in self._setbacks.values() if each.error}
-        first, *others = list(errors.values()) or [DraftsetError("No replica could be started.")]
-        more = f"{counted(len(others), 'other')} failed too: see `draftset server logs`."
-        return type(first)(f"{first}\n  {more}") if others else first
-
-    def _setbacks_of(self, life: Life) -> Setbacks:
-        return self._setbacks[life.replica.place if self._site.places else _ANYWHERE]
-
-    # Giving back
+    def _tell_the_news(self) -> None:
+        """Not before a server is in use: all the others may yet fail as well."""
+        if self._members.fleet.present:
+            for news in self._asking.news():
+                self._notices.append(f"{news}\n  The run went on with the other servers.")
 
     def _let_go(self, lives: list[Life], why: str) -> None:
         logger.info("Giving back %s: %s.", ", ".join(life.replica.name for life in lives), why)
@@ -356,7 +292,9 @@ class Pool:
             await asyncio.sleep(self._clock.tick)
             if lives := [life for life in self.lives.values() if life.is_released]:
                 try:
-                    await self._call(partial(self._site.give_back, [e.replica for e in lives]))
+                    await self._asking.call(
+                        partial(self._site.give_back, [e.replica for e in lives])
+                    )
                 except DraftsetError as error:
                     logger.warning("Some GPUs could not be given back yet. %s", error)
                     await asyncio.sleep(self._clock.quiet)
@@ -367,7 +305,3 @@ class Pool:
     def _forget(self, life: Life) -> None:
         if self.lives.pop(life.replica.id, None):
             self.on_forget(life)
-
-    async def _call(self, blocking: Callable[[], R]) -> R:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, copy_context().run, blocking)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from draftset.clock import Clock
 from draftset.generation.fleet import Fleet
-from draftset.generation.life import Life
 from draftset.generation.progress import Demand, Stage
+from draftset.generation.replicas.life import Life
 
 _WORTH_A_LOAD = 1.5  # calls for each seat that there is
 _USUAL_LOAD_SECONDS = 600  # until one has been seen

@@ -1,0 +1,1 @@
+"""The replicas that a run launches, as they come and go."""
