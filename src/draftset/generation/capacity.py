@@ -57,6 +57,11 @@ class Capacity:
             return min(self._fullest.running, self.slots)
         return self.slots if self._stated or self._reported else 0
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the next readings of its load may bear out the last, and change its slots."""
+        return bool(self._long_queues or self._readings_against)
+
     def pace_with(self, in_flight: int) -> float:
         """For a request sent now. A queue that slowed earlier ones may since have drained."""
         if in_flight >= self._typical_company:

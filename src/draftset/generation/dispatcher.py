@@ -91,7 +91,7 @@ class Dispatcher:
     def remove(self, server: Server) -> None:
         """Its requests are made again elsewhere."""
         self.fleet.remove(server)
-        self.oversight.standouts.forget(server.name)
+        self.oversight.standouts.drop(server.name)
 
     def is_idle(self) -> bool:
         return self.fleet.ceiling == 0 and not any(server.seated for server in self.fleet.servers)

@@ -40,8 +40,11 @@ class Oversight:
         fleet = self._fleet
         if fleet.blamed and fleet.present and all(s.name in fleet.blamed for s in fleet.present):
             fleet.blamed = frozenset()  # with nowhere else to go, their rejects are the dataset's
+        suspected = self.standouts.suspected
         for server in fleet.servers:
-            self._review(server)
+            if server.name in suspected:
+                self._review(server)
+        fleet.held = self.standouts.held
 
     def excuses(self, server: Server) -> bool:
         """Takes a reject. True if it is disowned, because its server has been blamed."""

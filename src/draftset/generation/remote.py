@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 _CANARY_SECONDS = 120
 _ANY_CONTEXT = 1 << 30
 _BURST_TOKENS = 64
+_LOADS_PER_TICK = 4  # read in all, however many servers there are, once their limits have settled
 
 
 class _Moment(NamedTuple):
@@ -47,6 +48,8 @@ class RemoteServer(Server):
         self._barred_until = 0.0
         self._confirmed = _Moment(0, 0)
         self._confirming = asyncio.Lock()
+        self._load_pause = clock.tick
+        self._is_away = asyncio.Event()
 
     async def works(self) -> bool:
         if self._canary is None or self._canary.done():
@@ -85,6 +88,7 @@ class RemoteServer(Server):
         if why != self.absence:
             logger.warning("Not using %s for now. %s", self.name, why)
         self.engine, self.absence = None, why
+        self._is_away.set()
 
     async def watch(self) -> None:
         await asyncio.gather(self._keep_following(), self._keep_confirming())
@@ -118,7 +122,8 @@ class RemoteServer(Server):
             self.distrust(checkup.failure)
             self.failed_probe = checkup.is_healthy
         elif self.engine is None and self.clock.monotonic() >= self._barred_until:
-            self._checkup, self.is_down = checkup, False
+            self._checkup, self.is_down, self._load_pause = checkup, False, self.clock.tick
+            self._is_away.clear()
             self._adopt(checkup.identity)
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
@@ -170,13 +175,20 @@ class RemoteServer(Server):
         self.identity = recognise(identity, self._expected.identities)
 
     async def _follow_load(self) -> None:
-        await asyncio.sleep(self.clock.tick)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._load_pause):
+                await self._is_away.wait()
+        if self.engine is None:
+            return
         told, seen = await self._endpoint.load(self._checkup.info), self.seen_load()
+        tick, capacity, slots = self.clock.tick, self.capacity, self.capacity.slots
         if told or seen:
-            self.capacity.saw_load(told, self.seated, seen)
+            capacity.saw_load(told, self.seated, seen)
             self.on_change()
-        else:
-            await asyncio.sleep(4 * self.clock.tick)
+        longest = min(tick * self.fleet_size() / _LOADS_PER_TICK, self.clock.look)
+        is_settled = capacity.slots == slots and not capacity.is_in_doubt
+        pause = min(2 * self._load_pause, longest) if is_settled else 0
+        self._load_pause = max(pause, tick if told or seen else 5 * tick)
 
     async def _answers_a_plain_question(self) -> bool:
         """A health check is not enough: it can pass while every generation fails."""

@@ -42,10 +42,12 @@ class Server:
         self.on_change: Callable[[], None] = lambda: None
         self.on_swap: Callable[[float, str], None] = lambda since, difference: None
         self.is_wanted: Callable[[], bool] = lambda: True  # not while the run is paused
+        self.fleet_size: Callable[[], int] = lambda: 1
         self.flights: dict[Flight, None] = {}  # in order, so that a seed replays
         self.patience = Patience()
         self._request_timeout = request_timeout
         self._has_streamed = False
+        self._may_stall_at = -math.inf
 
     def admit(self, engine: Engine, slots: int, context: int, stated: int | None = None) -> None:
         self.engine, self.context, self.was_admitted = engine, context, True
@@ -99,8 +101,11 @@ class Server:
 
     def end_stalled_requests(self) -> None:
         """Before its first token, silence tells something only where replies are seen to stream."""
+        if (now := self.clock.monotonic()) < self._may_stall_at:
+            return
+        self._may_stall_at = min((e.heard for e in self.flights), default=now) + self.clock.stall
         for flight in self.flights:
-            silence, usual = self._silence(flight), flight.interval * self.capacity.pace
+            silence, usual = now - flight.heard, flight.interval * self.capacity.pace
             is_telling = flight.tokens or (self._has_streamed and flight.can_go_on)
             if is_telling and silence > max(flight.stall_seconds, _STALLED_CHUNKS * usual):
                 flight.end(Stalled(f"no token for {silence:.0f} s"))

@@ -26,6 +26,7 @@ class _Record:
         self.numbers = array("q")  # among all servers' calls
         self.tokens = array("i")
         self.in_flight = 0
+        self.has_left = False
         self.rejects: dict[str, list[int]] = defaultdict(list)  # places, by reason
 
     def rejects_between(self, reason: str, start: int, end: int) -> int:
@@ -64,11 +65,16 @@ class Standouts:
         """Servers to send nothing new to, until the others have shown whose fault it is."""
         return {server for (server, _), case in self._cases.items() if case.reaches(_TO_HOLD)}
 
+    @property
+    def suspected(self) -> set[str]:
+        return {server for server, _ in self._cases}
+
     def suspects(self, reason: str) -> bool:
         """Whether a few servers may yet turn out to be the cause, so the tripwire should wait."""
-        cases = sum(reason == each for _, each in self._cases)
+        if not (cases := sum(reason == each for _, each in self._cases)):
+            return False
         answering = sum(len(each.numbers) > each.in_flight for each in self._records.values())
-        return 0 < cases <= max(1, answering // 4)
+        return cases <= max(1, answering // 4)
 
     def send(self, server: str) -> int:
         """The call's place among that server's."""
@@ -77,14 +83,19 @@ class Standouts:
         record.numbers.append(self._calls)
         record.tokens.append(_IN_FLIGHT)
         record.in_flight += 1
+        record.has_left = False  # another may come under the same name
         return len(record.numbers) - 1
 
     def end(self, server: str, place: int, tokens: int) -> None:
-        self._records[server].tokens[place] = tokens
-        self._records[server].in_flight -= 1
+        record = self._records[server]
+        record.tokens[place] = tokens
+        record.in_flight -= 1
+        if record.has_left:
+            self.drop(server)
 
     def reject(self, server: str, place: int, reason: str, limit: float) -> None:
-        record = self._records[server]
+        if (record := self._records.get(server)) is None or record.has_left:
+            return
         insort(places := record.rejects[reason], place)
         self._limits[reason] = limit = max(limit, self._limits[reason])
         worst = max(stretches(places, bisect_left(places, place)), key=lambda e: e.evidence(limit))
@@ -101,9 +112,16 @@ class Standouts:
         return next(filter(None, (self._try(server, each, records) for each in reasons)), "")
 
     def forget(self, server: str) -> None:
-        """For when it has gone, or gets another chance."""
+        """For when it gets another chance."""
         self._records[server].rejects.clear()
         self._cases = {key: case for key, case in self._cases.items() if key[0] != server}
+
+    def drop(self, server: str) -> None:
+        """For when it has left the run. Its record goes with the last of its calls."""
+        self.forget(server)
+        self._records[server].has_left = True
+        if not self._records[server].in_flight:
+            del self._records[server]
 
     def _try(self, server: str, reason: str, others: list[_Record]) -> str:
         case, own = self._cases[server, reason], self._records[server]

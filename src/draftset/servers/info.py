@@ -3,7 +3,6 @@
 import asyncio
 import re
 from contextlib import suppress
-from functools import partial
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -53,7 +52,8 @@ async def read_info(connection: Connection) -> ServerInfo:
 
 async def read_load(connection: Connection, info: ServerInfo, timeout: float) -> Load | None:
     if not info.workers:
-        return await _own_load(connection, timeout)
+        read = _load_in_metrics if info.backend == "vllm" else _own_load
+        return await read(connection, timeout)
     loads = await asyncio.gather(*(_own_load(connection.to(url), timeout) for url in info.workers))
     known = [load for load in loads if load]
     if not known:
@@ -117,16 +117,21 @@ async def _workers_info(connection: Connection) -> dict[str, ServerInfo]:
 
 
 async def _own_load(connection: Connection, timeout: float) -> Load | None:
-    ask = partial(connection.ask, timeout=timeout)
-    with suppress(KeyError, TypeError, ValueError):
-        if ranks := _dicts(_dict(await ask("/v1/loads")).get("loads")):
+    if ranks := _dicts(_dict(await connection.ask("/v1/loads", timeout=timeout)).get("loads")):
+        with suppress(KeyError, TypeError):
             return Load(
                 sum(rank["num_running_reqs"] for rank in ranks),
                 sum(rank["num_waiting_reqs"] for rank in ranks),
                 min(rank["token_usage"] for rank in ranks),
                 len(ranks),
             )
-        metrics = str(await ask("/metrics"))
+        return None
+    return await _load_in_metrics(connection, timeout)
+
+
+async def _load_in_metrics(connection: Connection, timeout: float) -> Load | None:
+    metrics = str(await connection.ask("/metrics", timeout=timeout))
+    with suppress(ValueError):
         running = _gauges(metrics, "sglang:num_running_reqs|vllm:num_requests_running")
         waiting = _gauges(metrics, "sglang:num_queue_reqs|vllm:num_requests_waiting")
         cache_use = _gauges(metrics, "sglang:token_usage|vllm:kv_cache_usage_perc")
