@@ -58,11 +58,11 @@ def command(*words) -> Result:
     return Result(status, out.getvalue(), err.getvalue())
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=90, every=0.05):
     give_up = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 
