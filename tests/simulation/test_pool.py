@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from draftset.flows.pilot import pilot
 from draftset.generation.ceiling import set_throttle
 from draftset.generation.progress import Phase, Stage
 from draftset.launch.site import End
@@ -92,12 +93,20 @@ def test_the_last_replies_are_gathered_and_the_other_replicas_go_early(world):
     assert tokens_lost(world) <= 24
 
 
-def test_replicas_that_a_small_night_cannot_use_are_not_waited_for(world):
+def test_replicas_that_a_small_night_cannot_use_go_early_and_are_not_asked_for_again(world):
     site = cluster(world, replicas=5, prompts=4)
     site.load_seconds = 100, 3000
     publishes_all(world, site)
     first = min(job.loaded for job in site.jobs if job.loaded)
     assert sum(job.ended < first + 60 for job in site.jobs) == 4 == len(site.jobs) - 1
+    world.prompts("e", 7)  # now their slots are known
+    assert world.run().status == 0 and len(site.jobs) == 5 + 2
+
+
+def test_a_pilot_takes_one_replica_and_projects_all(world):
+    site = cluster(world, replicas=5)
+    night = world.run(pilot, pilot=3)
+    assert (night.status, len(site.jobs)) == (0, 1) and "on 20 slots" in night.summary.text
 
 
 @pytest.mark.parametrize(("minutes", "jobs"), [(3, 2), (120, 4)])

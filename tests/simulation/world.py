@@ -148,7 +148,7 @@ class World:
         for event in self._events.pop(self._deliveries, ()):
             self._loop.call_soon(event)
 
-    def run(self, **order):
+    def run(self, flow=regenerate, **order):
         """The next night."""
         self._loop.close()
         self._loop = VirtualLoop((self.now // _DAY + 1) * _DAY)
@@ -163,7 +163,7 @@ class World:
         self.refreshes += bool(run.order.refresh_share(run.recipe))
         run.alert = lambda what, cause: alerts.append(what)
         with self._wired():
-            summary = self._loop.run_until_complete(_perform(run))
+            summary = self._loop.run_until_complete(_perform(run, flow))
         alerts += [summary.alert] if summary.alert else []
         self.lost_long_replies |= run.state.ending is Ending.STOPPED and not self.goes_on
         finished = [each for each in self.made[:earlier] if (each.delivered or 0) >= began]
@@ -203,8 +203,8 @@ class World:
             yield
 
 
-async def _perform(run):
-    summary = await run.perform(regenerate, Conductor(run.brake))
+async def _perform(run, flow):
+    summary = await run.perform(flow, Conductor(run.brake))
     others = asyncio.all_tasks() - {asyncio.current_task()}
     await asyncio.wait_for(asyncio.gather(*others, return_exceptions=True), 60)
     return summary

@@ -63,7 +63,6 @@ class Dispatcher:
         self._speedometers: dict[str, Speedometer] = {}  # of the datasets that are being fed
         self._not_lined_up = set(activity.progress)
         self._lined_up = asyncio.Event()
-        self._is_running = False
         self._can_go_on = True  # whether every dataset's sampling lets a reply be continued
 
     @contextmanager
@@ -76,7 +75,6 @@ class Dispatcher:
         chores.start(self._ceiling.follow())
         for saving in keep_sealing, keep_saving:
             chores.start(saving(self._store, self._clock))
-        self._is_running = True
         try:
             yield
         finally:
@@ -97,8 +95,6 @@ class Dispatcher:
         return self.fleet.ceiling == 0 and not any(server.seated for server in self.fleet.servers)
 
     def demand(self) -> Demand:
-        if not self._is_running:
-            return Demand()
         live = [e for e in self._activity.progress.values() if not e.tripped and e.done < e.total]
         begun = sum(server.seated for server in self.fleet.servers) + self.fleet.waiting
         # The turns of one conversation may run side by side.
@@ -201,7 +197,7 @@ class Dispatcher:
         await self.confirm_servers()
         await asyncio.gather(*(server.probe_again() for server in self.fleet.present))
         failures = [server.absence for server in self.fleet.servers if server.failed_probe]
-        if len(failures) == len(self.fleet.servers):
+        if failures and len(failures) == len(self.fleet.servers):
             # Soon, not now: this dataset is to end with its own explanation.
             no_server = DraftsetError("Stopped, because no server passes the probes any more.")
             asyncio.get_running_loop().call_soon(self._brake.pull, no_server)

@@ -38,12 +38,13 @@ class Members:
     ) -> None:
         self.may_probe = asyncio.Event()  # once it is known what the probes are to expect
         self.fleet = dispatcher.fleet
+        self.on_part: Callable[[Server], None] = lambda server: None
         self._dispatcher = dispatcher
         self._server_at = server_at
         self._chores = chores
         self._clock = clock
         self._members: dict[Server, _Member] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._parted: set[Endpoint] = set()  # and still open
 
     def join(self, endpoint: Endpoint) -> RemoteServer:
         """It gets work once it has passed the probes."""
@@ -60,9 +61,10 @@ class Members:
         if member := self._members.pop(server, None):
             member.watch.cancel()
             self._dispatcher.remove(server)
+            self.on_part(server)
             if member.endpoint:
-                self._closing.add(task := asyncio.create_task(member.endpoint.close()))
-                task.add_done_callback(self._closing.discard)
+                self._parted.add(member.endpoint)
+                self._chores.start(self._close_later(member.endpoint))
 
     async def let_go(self, server: Server) -> None:
         """With no token lost: each reply moves at its next chunk or, if it cannot, ends there."""
@@ -76,10 +78,16 @@ class Members:
 
     async def close(self) -> None:
         endpoints = [each.endpoint for each in self._members.values() if each.endpoint]
-        await asyncio.gather(*self._closing, *(each.close() for each in endpoints))
+        await asyncio.gather(*(each.close() for each in (*endpoints, *self._parted)))
 
     def states(self) -> dict[Server, ServerState]:
         return {server: self._state(server, each) for server, each in self._members.items()}
+
+    async def _close_later(self, endpoint: Endpoint) -> None:
+        """Its requests are still ending, and each that is cut off sends an abort."""
+        await asyncio.sleep(self._clock.hung)
+        await endpoint.close()
+        self._parted.discard(endpoint)
 
     async def _watch(self, server: Server) -> None:
         await self.may_probe.wait()

@@ -1,6 +1,5 @@
 """What a live run is doing, and how far each dataset has come."""
 
-import math
 from collections import deque
 from enum import StrEnum
 from typing import NamedTuple
@@ -93,8 +92,8 @@ class ServerState(BaseModel):
 class Demand(NamedTuple):
     """The work that is left."""
 
-    calls: float = math.inf  # that could be under way at once
-    seconds: float = math.inf  # at today's speed
+    calls: float  # that could be under way at once
+    seconds: float  # at today's speed
 
 
 class Activity(BaseModel):

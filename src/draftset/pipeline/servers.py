@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Self
+from typing import Any, Self
 
 from draftset.errors import DraftsetError, StopCause, Stopped
 from draftset.generation.brake import Brake
@@ -97,11 +97,12 @@ class Servers:
         supply.members.may_probe.set()
         if not named:
             await self._brake.guard(supply.first_to_pass())
-            run.results.checkups = checkups = [e for e in supply.checkups if not e.failure]
-            _log(checkups)
-        await asyncio.to_thread(self._remember, checkups)
+            run.results.checkups = [each for each in supply.checkups if not each.failure]
+            _log(run.results.checkups[:1])
+        facts = [each.facts for each in checkups] or supply.kinds or [{"engine": "embedded"}]
+        await asyncio.to_thread(self._remember, facts)
         await asyncio.to_thread(self._forget_finished_beginnings)
-        for endpoint, checkup in zip(named, checkups, strict=False):
+        for endpoint, checkup in zip(named, checkups, strict=True):
             supply.members.join(endpoint).accept(checkup)
         supply.show()
         assert self._dispatcher
@@ -143,6 +144,7 @@ class Servers:
         await asyncio.to_thread(self._run.lease.check)
         if self._note:
             self._note.slots = self._supply.slots
+            self._note.servers += [e for e in self._supply.kinds if e not in self._note.servers]
             await asyncio.to_thread(self._run.store.write_note, "servers", self._note)
             joined = self._run.store, self._run.stored_model, self._expected.identities
             await asyncio.to_thread(remember_identities, *joined)
@@ -186,17 +188,11 @@ class Servers:
         except* DraftsetError as errors:
             raise DraftsetError("\n".join(map(str, errors.exceptions))) from None
 
-    def _remember(self, checkups: list[Checkup]) -> None:
+    def _remember(self, facts: list[dict[str, Any]]) -> None:
         run, store = self._run, self._run.store
         ledgers = [plan.ledger for plan in run.results.plans.values()]
         remember_settings(store, ledgers, run.recipe, run.model)
         remember_identities(store, run.stored_model, self._expected.identities)
-        facts = [
-            {"engine": each.engine, "probes": {probe.name: probe.outcome for probe in each.probes}}
-            | {"own_template": each.has_own_template}
-            | each.info.model_dump(exclude={"workers"})
-            for each in checkups
-        ] or [{"engine": "embedded"}]
         last = store.read_note("servers", LastServers)
         if not (last and last.servers == facts):
             last = LastServers(servers=facts, since=run.clock.now())

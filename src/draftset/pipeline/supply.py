@@ -5,9 +5,11 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from draftset.errors import DraftsetError
 from draftset.generation.brake import Brake
+from draftset.generation.capacity import FIRST_GUESS
 from draftset.generation.chores import Chores
 from draftset.generation.dispatcher import Dispatcher
 from draftset.generation.listed import Listed
@@ -16,8 +18,10 @@ from draftset.generation.outage import Outage
 from draftset.generation.progress import PROGRESS_LOG, Phase
 from draftset.generation.remote import RemoteServer
 from draftset.generation.replicas.pool import Pool
+from draftset.generation.server import Server
 from draftset.pipeline.gpu_meter import GpuMeter
 from draftset.pipeline.run import Run
+from draftset.pipeline.speed import LastServers
 from draftset.servers.checkup import Checkup, Expected
 from draftset.wording import duration
 
@@ -37,6 +41,8 @@ class Supply:
             chores,
             run.clock,
         )
+        members.on_part = self._note_its_kind
+        self._kinds: list[dict[str, Any]] = []
         self._listed = Listed(run.launch, members, chores, run.clock)
         self._pool: Pool | None = None
         self._meter: GpuMeter | None = None
@@ -54,7 +60,7 @@ class Supply:
             self._meter = await asyncio.to_thread(GpuMeter, hours, run.store, run.clock)
             self._pool.on_forget = self._meter.forget
             self._pool.on_failed_probe = self._keep_the_checkups
-            await self._pool.start()
+            await self._pool.start(await asyncio.to_thread(self._likely_seats))
         if run.launch.urls_file:
             await self._listed.start()
         self._chores.start(self._keep_showing())
@@ -70,6 +76,13 @@ class Supply:
     def checkups(self) -> list[Checkup]:
         servers = (each for each in self.members.fleet.servers if isinstance(each, RemoteServer))
         return [each.last_checkup for each in servers if each.last_checkup]
+
+    @property
+    def kinds(self) -> list[dict[str, Any]]:
+        """The facts of the servers that have passed, once for all that are alike."""
+        for server in self.members.fleet.servers:
+            self._note_its_kind(server)
+        return list(self._kinds)
 
     @property
     def slots(self) -> list[int]:
@@ -97,6 +110,12 @@ class Supply:
         self._count()
         self._save()
 
+    def _likely_seats(self) -> int:
+        run, settings = self._run, self._run.recipe.server
+        last = run.store.read_note("servers", LastServers) or LastServers()
+        known = settings.slots or min(last.slots, default=0) or FIRST_GUESS * bool(run.order.pilot)
+        return min(known, settings.concurrency or known)
+
     async def _wait(self, is_done: Callable[[], bool]) -> None:
         run, fleet, clock = self._run, self.members.fleet, self._run.clock
         began = clock.monotonic()
@@ -118,6 +137,11 @@ class Supply:
                 self._remind(waited)
             await asyncio.sleep(min(clock.tick, _POLL_SECONDS + waited / 20))
         self._outage.end()
+
+    def _note_its_kind(self, server: Server) -> None:
+        checkup = server.last_checkup if isinstance(server, RemoteServer) else None
+        if checkup and not checkup.failure and checkup.facts not in self._kinds:
+            self._kinds.append(checkup.facts)
 
     def _keep_the_checkups(self) -> None:
         """For the run's page, if it is to end on them."""

@@ -1,7 +1,7 @@
 """What the probes expect of a server, and what they found."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -93,6 +93,13 @@ class Checkup(BaseModel, frozen=True):
     @property
     def has_own_template(self) -> bool:
         return self.rendering is None or bool(self.rendering.urls)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For the manifest."""
+        probes = {probe.name: probe.outcome for probe in self.probes}
+        ours = {"engine": self.engine, "probes": probes, "own_template": self.has_own_template}
+        return ours | self.info.model_dump(exclude={"workers"})
 
     @property
     def is_healthy(self) -> bool:

@@ -56,14 +56,16 @@ class Pool:
         self._paused_since: float | None = None
         self._out_of_touch = ""  # why the last look failed
 
-    async def start(self) -> None:
-        """It returns once one replica is on its way, and raises if none can be."""
+    async def start(self, seats: int) -> None:
+        """It returns once one replica is on its way, and raises if none can be. If a replica's
+        `seats` are known, a scheduler is asked for no more than the work can fill."""
+        self._sizing.seats = 0 if self._site.places else seats
         asking = self._asking
         asking.forget_setbacks()
         for replica in await asking.call(self._site.open):
             logger.info("Found %s, and took it over.", replica.name)
             self._track(replica)
-        asking.ask_for(self._site.replicas - len(self.lives), self.lives.values())
+        self._resize(self._demand())
         while not self.lives and (asks := asking.under_way.values()):
             await asyncio.wait(asks, timeout=self._clock.tick, return_when=asyncio.FIRST_COMPLETED)
         if not self.lives:

@@ -24,10 +24,10 @@ class Size(NamedTuple):
 
 class Sizing:
     def __init__(self, most: int, fleet: Fleet, clock: Clock) -> None:
+        self.seats = 0.0  # of a typical replica; 0 while that is not known
         self._most = most
         self._fleet = fleet
         self._clock = clock
-        self._seats = 0.0  # of a typical replica
         self._loads: deque[float] = deque(maxlen=8)
         self._waits: deque[float] = deque(maxlen=8)
 
@@ -55,8 +55,8 @@ class Sizing:
         fleet, ours = self._fleet, {life.server for life in lives}
         staying = sorted((each for each in lives if not each.is_leaving), key=_rank)
         seats = {e: fleet.limit(e.server) for e in staying if e.server and e.stage is Stage.IN_USE}
-        self._seats = mean([each for each in seats.values() if each] or [self._seats])
-        calls = max(1, demand.calls) if self._seats else math.inf
+        self.seats = mean([each for each in seats.values() if each] or [self.seats])
+        calls = max(1, demand.calls) if self.seats else math.inf
         now = lasting = float(sum(fleet.limit(s) for s in fleet.present if s not in ours))
         spare, count = [], 0
         for life in staying:
@@ -67,9 +67,9 @@ class Sizing:
                 continue
             now += seats.get(life, 0)
             if not life.has_successor:
-                lasting += seats.get(life, self._seats)
+                lasting += seats.get(life, self.seats)
                 count += 1
-        useful = (calls - lasting) / (self._seats or 1) if calls > _WORTH_A_LOAD * lasting else 0
+        useful = (calls - lasting) / (self.seats or 1) if calls > _WORTH_A_LOAD * lasting else 0
         return Size(spare, max(0, math.ceil(min(self._most - count, useful))))
 
     def _left(self, life: Life) -> float:
