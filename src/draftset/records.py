@@ -25,6 +25,8 @@ def as_ids(numbers: Sequence[int]) -> TokenIds:
 
 # SGLang takes prompts of under context - 6 tokens, and may cut a longer one to that.
 CONTEXT_MARGIN = 6
+# The id of each request of ours begins so, which tells it apart in a server's log.
+OWN_REQUEST = "draftset-"
 
 
 class Conversation(Struct, frozen=True):

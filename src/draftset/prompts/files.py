@@ -16,6 +16,8 @@ from draftset.prompts.skips import MAX_ROW_SIZE
 
 # The line (or, in a binary file, the row) and what stands there: a value or a Skip.
 Rows: TypeAlias = Iterator[tuple[int, Any]]
+# Of a file's name, and a stamp that changes when its content may have.
+IsKnown: TypeAlias = Callable[[str, str], bool]
 
 SHEETS = (".xlsx", ".xlsm")
 DOCUMENTS = (".txt", *SHEETS)  # beside files of the other formats, these are mostly notes
@@ -45,6 +47,10 @@ class ColumnsUnclear(InputError):
 
 class NoPromptColumn(Unreadable):
     """A table's header names no column that could hold the prompt."""
+
+
+def nothing_known(name: str, stamp: str) -> bool:
+    return False
 
 
 def format_of(name: str) -> str:

@@ -18,7 +18,7 @@ from draftset.digest import digest
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.prompts import saved
 from draftset.prompts.archives import is_archive
-from draftset.prompts.files import SourceFile
+from draftset.prompts.files import IsKnown, SourceFile, nothing_known
 from draftset.prompts.shapes import listed
 from draftset.recipe.dataset import SourceSettings
 from draftset.storage import Folder
@@ -34,13 +34,14 @@ class HubDataset:
     def stamp(self) -> object:
         return self._commit
 
-    def files(self) -> Iterator[SourceFile]:
+    def files(self, is_known: IsKnown = nothing_known) -> Iterator[SourceFile]:
         with TemporaryDirectory(prefix="draftset-") as outline:
             self._outline_in(Path(outline))
             names, chosen = self._saved(Path(outline)) or split_files(Path(outline), self._settings)
         self._provenance = {**chosen, "revision": self._commit}
         for name in names:
-            yield SourceFile(f"{self._settings.source}/{name}", self._download(name))
+            if not is_known(shown := f"{self._settings.source}/{name}", self._commit):
+                yield SourceFile(shown, self._download(name))
 
     def unlisted(self) -> dict[str, str]:
         return {}

@@ -49,11 +49,15 @@ def _line_rows(text: IO[str]) -> Rows:
         if line is None:
             yield number, too_large()
         elif not line.isspace():
-            try:
-                yield number, msgspec.json.decode(line)
-            except (ValueError, msgspec.MsgspecError, RecursionError):
-                # Files that were joined with `cat` keep each part's byte-order mark.
-                yield number, _decode_leniently(line.lstrip("\ufeff").rstrip().removesuffix(","))
+            yield number, json_line(line)
+
+
+def json_line(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        # Files that were joined with `cat` keep each part's byte-order mark.
+        return _decode_leniently(line.lstrip("\ufeff").rstrip().removesuffix(","))
 
 
 def _decode_leniently(text: str) -> Any:

@@ -77,34 +77,51 @@ def read_located(
     needs_whole: bool = True,
 ) -> Iterator[Reading]:
     """`facts` gains an entry for each file that is read to its end."""
-    notes = notes or Notes(source)
-    shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
-    recorded = isinstance(settings, DatasetSettings) and settings.history == "recorded"
+    reader = RowReader(settings, notes or Notes(source), needs_whole=needs_whole)
     for file in unpacked(source.files()):
         name = printable(file.name)
         rows, first, value = 0, "", None
-        for line, value in _rows(file, shapes, settings):
-            place = f"{name}:{line}"
-            row: dict[str, Any] = {}
-            try:
-                row = _as_row(value)
-                conversation, shown, whole = _conversation(row, shapes, recorded)
-                first = first or conversation.digest
-                notes.look_at(place, conversation)
-                reading = Reading(place, row, conversation, shown, whole)
-            except Skip as skip:
-                reading = Reading(place, row, skip.with_traceback(None))
-            except ColumnsUnclear as error:
-                raise ColumnsUnclear(f"Cannot read {place}. {error}") from None
+        for line, value in reader.values(file):
+            reading = reader.read(f"{name}:{line}", value)
+            if not first and isinstance(reading.outcome, Conversation):
+                first = reading.outcome.digest
             rows += 1
             yield reading
         if facts is not None:
-            with _naming_faults(name):
+            with naming_faults(name):
                 facts[name] = FileFacts.of(file, rows, first, isinstance(value, Skip))
-    if absent := shapes.absent_columns():
-        raise ColumnsUnclear(
-            f"No row of {settings.source} has the column {absent}. Check `columns`."
-        )
+    reader.check_columns()
+
+
+class RowReader:
+    """Of one source, a row at a time."""
+
+    def __init__(self, settings: SourceSettings, notes: Notes, *, needs_whole: bool = True) -> None:
+        self._settings = settings
+        self._notes = notes
+        self._shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
+        self._keeps_answers = isinstance(settings, DatasetSettings) and settings.keeps_answers
+
+    def values(self, file: SourceFile) -> Rows:
+        return _rows(file, self._shapes, self._settings)
+
+    def read(self, place: str, value: Any) -> Reading:
+        row: dict[str, Any] = {}
+        try:
+            row = _as_row(value)
+            conversation, shown, whole = _conversation(row, self._shapes, self._keeps_answers)
+        except Skip as skip:
+            return Reading(place, row, skip.with_traceback(None))
+        except ColumnsUnclear as error:
+            raise ColumnsUnclear(f"Cannot read {place}. {error}") from None
+        self._notes.look_at(place, conversation)
+        return Reading(place, row, conversation, shown, whole)
+
+    def check_columns(self) -> None:
+        if absent := self._shapes.absent_columns():
+            raise ColumnsUnclear(
+                f"No row of {self._settings.source} has the column {absent}. Check `columns`."
+            )
 
 
 class RowCounts:
@@ -152,7 +169,7 @@ def _rows(file: SourceFile, shapes: Shapes, settings: SourceSettings) -> Rows:
             f"  Save it as one of {', '.join(FORMATS)}; .gz, .bz2, .xz or .zst may follow."
         )
     is_header = shapes.recognises if settings.header else None
-    with _naming_faults(name):
+    with naming_faults(name):
         if kind in (".csv", ".tsv"):
             yield from table_rows(file, is_header)
         elif kind in SHEETS:
@@ -164,7 +181,7 @@ def _rows(file: SourceFile, shapes: Shapes, settings: SourceSettings) -> Rows:
 
 
 @contextmanager
-def _naming_faults(name: str) -> Iterator[None]:
+def naming_faults(name: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as fault:

@@ -22,9 +22,21 @@ Reason: TypeAlias = Literal[
     "contaminated",
     "placeholder",
     "not_an_opening",
+    "credentials",
+    "filtered",
+    "health_check",
+    "own_request",
+    "aborted",
+    "not_a_chat",
+    "other_model",
+    "incomplete",
+    "no_reply",
 ]
 # These rows are as their maker meant them, so they are no sign that a source is misread.
-SOUND = ("contaminated", "placeholder", "not_an_opening")
+SOUND = (
+    *("contaminated", "placeholder", "not_an_opening", "credentials", "filtered"),
+    *("health_check", "own_request", "aborted"),
+)
 
 
 class Skip(Exception):

@@ -14,7 +14,15 @@ import fsspec
 from draftset.errors import InputError
 from draftset.prompts import hub, saved
 from draftset.prompts.archives import is_archive
-from draftset.prompts.files import DOCUMENTS, FORMATS, SHEETS, SourceFile, format_of
+from draftset.prompts.files import (
+    DOCUMENTS,
+    FORMATS,
+    SHEETS,
+    IsKnown,
+    SourceFile,
+    format_of,
+    nothing_known,
+)
 from draftset.prompts.skips import printable
 from draftset.prompts.survey import describe_unlisted
 from draftset.recipe.dataset import SourceSettings
@@ -30,8 +38,8 @@ class Source(Protocol):
     def stamp(self) -> object:
         """Changes when the content may have. Reads no row."""
 
-    def files(self) -> Iterator[SourceFile]:
-        """Each is on this machine until the next is asked for."""
+    def files(self, is_known: IsKnown = nothing_known) -> Iterator[SourceFile]:
+        """Each is on this machine until the next is asked for. Known ones are not fetched."""
 
     def unlisted(self) -> dict[str, str]:
         """Folders that may hold more of its files and cannot be looked into, and why."""
@@ -101,6 +109,14 @@ def _read_local(name: str) -> bytes | None:
     return Path(name).read_bytes() if Path(name).is_file() else None
 
 
+def _stamp_of(path: Path) -> str:
+    try:
+        stat = path.stat()
+    except OSError:  # reading it says why
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
 class _LocalFiles:
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
@@ -129,13 +145,13 @@ class _LocalFiles:
             stats = {ascii(path.absolute()): path.stat() for path in [*self._found, *card]}
         return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}
 
-    def files(self) -> Iterator[SourceFile]:
+    def files(self, is_known: IsKnown = nothing_known) -> Iterator[SourceFile]:
         paths = self._found
         is_named = self._settings.config or self._settings.split
         if self._may_be_repository and (is_named or hub.has_card(self._path)):
             names, self._provenance = hub.split_files(self._path, self._settings)
             paths = [self._path / name for name in names]
-        return (SourceFile(str(path), path) for path in paths)
+        return (SourceFile(str(p), p) for p in paths if not is_known(str(p), _stamp_of(p)))
 
     def unlisted(self) -> dict[str, str]:
         return dict(sorted(self._unlisted.items()))
@@ -206,9 +222,11 @@ class _S3Files:
     def stamp(self) -> object:
         return {key: [info["size"], info.get("ETag")] for key, info in self._found.items()}
 
-    def files(self) -> Iterator[SourceFile]:
+    def files(self, is_known: IsKnown = nothing_known) -> Iterator[SourceFile]:
         # A copy keeps a broken connection apart from a broken file.
-        for key in self._found:
+        for key, info in self._found.items():
+            if is_known(f"s3://{key}", f"{info['size']} {info.get('ETag')}"):
+                continue
             with TemporaryDirectory(prefix="draftset-") as scratch:
                 with self._errors():
                     self._fs.get_file(key, f"{scratch}/source")

@@ -59,6 +59,11 @@ class SourceSettings(Settings):
 class DatasetSettings(SourceSettings):
     """Where one dataset's prompts come from, and how many of them to take."""
 
+    replies: Literal["regenerated", "recorded"] = "regenerated"
+    """Whether the model answers anew, or the replies that the source holds are used as they are,
+    with no server."""
+    keep_rotated: bool = False
+    """With recorded replies, keep the rows of files that have since been removed."""
     limit: int | None = Field(default=None, ge=1)
     """Take a seeded sample of this many conversations. Raising it keeps those already taken."""
     token_budget: int | None = Field(default=None, ge=1)
@@ -73,3 +78,20 @@ class DatasetSettings(SourceSettings):
     """Overrides the recipe's `sampling`, key by key."""
     gates: GateSettings = GateSettings()
     """Overrides the recipe's `gates`, key by key."""
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.replies == "recorded"
+
+    @property
+    def keeps_answers(self) -> bool:
+        """Whether the source's own answers stand in the history."""
+        return self.is_recorded or self.history == "recorded"
+
+    @model_validator(mode="after")
+    def _suits_its_replies(self) -> Self:
+        if self.keep_rotated and not self.is_recorded:
+            raise ValueError("`keep_rotated` needs `replies: recorded`")
+        if self.is_recorded and (self.samples > 1 or self.max_turns):
+            raise ValueError("recorded replies are all taken: remove `samples` and `max_turns`")
+        return self
