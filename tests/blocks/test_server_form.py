@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from draftset.recipe.recipe import Recipe
+from draftset.recipe.slurm import SlurmSettings
 from tests.flows.watching import Api
 from tests.rig import needs
 from tests.rig.prefect_server import PrefectServer
@@ -56,11 +57,16 @@ def page(upgraded):
             yield page
 
 
-def resolved(name):
+def with_block(name):
     from draftset.blocks.settings import resolve_blocks
 
     recipe = Recipe.model_validate({"model": {"id": "acme/tiny"}, "server": {"block": name}})
-    recipe, secrets = resolve_blocks(recipe)
+    return resolve_blocks(recipe)
+
+
+def resolved(name):
+    recipe, secrets = with_block(name)
+    assert not recipe.server.launches
     return recipe.server.urls, secrets.api_key, recipe.server.api_key_env
 
 
@@ -109,6 +115,18 @@ def test_a_block_saved_from_python_is_edited_in_the_form_and_keeps_its_variable(
     page.get_by_label(URLS).fill(THREE)
     save(page)
     assert resolved("coded") == ([THREE], "", "MY_KEY")
+
+
+def test_hosts_replicas_and_slurm_are_typed_into_the_form(page):
+    open_form(page, "many")
+    page.get_by_label(re.compile("^SSH hosts")).fill("a.example, b.example")
+    page.get_by_label(re.compile("^Replicas")).fill("8")
+    page.get_by_role("tab", name="Slurm").click()
+    page.get_by_label(re.compile("^Partition")).fill("low")
+    save(page)
+    server = with_block("many")[0].server
+    assert (server.ssh, server.replicas, server.gpus) == (["a.example", "b.example"], 8, None)
+    assert server.slurm == SlurmSettings(partition="low")
 
 
 def test_a_block_of_the_first_release_still_loads_and_can_be_saved_again(upgraded):

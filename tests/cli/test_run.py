@@ -38,6 +38,14 @@ def test_flags_are_enough_and_the_server_names_its_model(cli_project, server, mo
     assert command(*shlex.split(next_step), "exported").status == 0
 
 
+def test_url_takes_the_place_of_every_launch_and_of_the_file_of_urls(project, server):
+    launch = {"python": "python3", "ssh": "login.example", "replicas": 4, "slurm": {"nodes": 2}}
+    project.set(server=launch | {"urls_file": "absent.txt"}).prompts("a", 2)
+    result = project.run("--url", server.url, "--dry-run")
+    assert result.status == 0 and f"Attach to {server.url}" in result.out
+    assert "Slurm" not in result.text and "absent.txt" not in result.text
+
+
 @pytest.mark.parametrize(
     ("change", "flags", "named"),
     [

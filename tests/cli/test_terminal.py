@@ -7,9 +7,10 @@ import sys
 import pytest
 from rich.console import Console
 
-from draftset.cli.tables import accounts_table, progress_table
-from draftset.generation.progress import Progress
+from draftset.cli.tables import ServersTable, accounts_table, progress_table
+from draftset.generation.progress import Progress, ServerState, Stage
 from draftset.pipeline.state import RunState
+from draftset.tasks import pages
 from tests.report.accounts import account
 from tests.rig.project import command
 from tests.rig.releases import fill_store, some_reply
@@ -30,6 +31,32 @@ def test_no_name_or_number_is_broken_at_80_columns():
     assert accounts.splitlines()[2] == progress.splitlines()[2] == NAME
     assert len(accounts.splitlines()) == len(progress.splitlines()) == 4
     assert accounts.count("2,000,000") == 3 and "1,234,567/2,000,000" in progress
+
+
+def many_servers():
+    servers = [
+        ServerState(name="", replica=f"job {n}", in_flight=250, limit=256, tokens_per_second=n)
+        for n in range(2000, 2200)
+    ]
+    servers[150].stage, servers[150].absence = Stage.AWAY, "[red]It says\n\x1b[2J" + "so " * 40
+    servers[70] = ServerState(name="job 2070", stage=Stage.QUEUED, detail="Priority")
+    servers[99].tokens_per_second = 12
+    return servers
+
+
+def test_of_many_servers_those_that_need_attention_are_shown_and_the_rest_counted():
+    head, _, *rows, rest = shown(ServersTable(many_servers(), 5, whole_notes=False)).splitlines()
+    assert head == "200 servers: 198 in use, 1 queued, 1 away, 415,743 tokens/s"
+    assert [row.split()[1] for row in rows] == ["2150", "2070", "2099", "2000"]
+    assert "[red]It says \\x1b[2J" in rows[0] and rows[1].endswith("Priority")
+    assert rest == "and 196 more, at 2,001 to 2,199 tokens/s"
+    assert shown(ServersTable(many_servers(), 5, whole_notes=True)).count("so") == 40
+
+
+def test_the_ui_lists_every_server_and_a_servers_words_stay_text():
+    page = pages.servers(many_servers(), 0, "UTC", is_live=True)
+    assert page.card.startswith("200 servers: 198 in use")
+    assert page.data.count("| job ") == 200 and "[red]" not in page.data
 
 
 def test_a_run_that_was_killed_has_no_speed_and_no_time_left(project):

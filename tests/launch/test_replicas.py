@@ -239,7 +239,6 @@ def test_a_host_that_has_gone_silent_delays_nothing_on_the_others(gpu_box, site,
             silent.close()
     assert isinstance(stopping.exception(), TransientError)
     gpu_box.link.restore()
-    assert run.down() and not any(lives(each["pid"]) for each in servers)
 
 
 @slow

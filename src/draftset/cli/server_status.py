@@ -1,14 +1,16 @@
 """What `draftset server status` prints."""
 
 import asyncio
+import math
 import textwrap
+import time
 from contextlib import suppress
 
 from draftset.access import Secrets, output_of
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError
 from draftset.generation.progress import ServerState, Stage
-from draftset.launch.site import End, Site
+from draftset.launch.site import End, Replica, Site
 from draftset.pipeline.server_states import work_of
 from draftset.pipeline.state import read_state
 from draftset.recipe.recipe import Recipe
@@ -17,7 +19,7 @@ from draftset.servers.connection import Connection
 from draftset.servers.health import problem_of, trouble
 from draftset.servers.urls_file import read_urls
 from draftset.store.store import Store
-from draftset.wording import capitalised
+from draftset.wording import capitalised, duration
 
 
 def live_servers(recipe: Recipe, secrets: Secrets) -> list[ServerState]:
@@ -48,12 +50,9 @@ def print_replicas(site: Site, live: list[ServerState]) -> bool:
     problems = problems_of([(each.url, each.api_key) for each in standing])
     lines = dict.fromkeys(site.places, "not running.")
     for each, problem in zip(standing, problems, strict=True):
-        facts = [f"{each.detail}."] if each.detail else []
-        if each.since is None and not each.end:
-            facts.append("It is queued.")
-        elif not each.end and (each.url or not site.places):
-            facts.append(f"It {_health(problem, states.get(each.name))}")
-        lines[each.name] = " ".join(facts)
+        lines[each.name] = _state_of(each)
+        if each.since is not None and not each.end and (each.url or not site.places):
+            lines[each.name] += f" It {_health(problem, states.get(each.name))}"
     for name, line in lines.items():
         print(printable(f"{capitalised(name)}: {line}"))
     for cause in dict.fromkeys(e.cause for e in standing if e.end is End.TAKEN and e.cause):
@@ -77,6 +76,14 @@ def problems_of(servers: list[tuple[str, str]]) -> list[str]:
         return await asyncio.gather(*(problem(*each) for each in servers))
 
     return asyncio.run(problems())
+
+
+def _state_of(replica: Replica) -> str:
+    if replica.since is None and not replica.end:
+        return f"queued ({replica.detail})." if replica.detail else "queued."
+    is_limited = replica.until < math.inf and not replica.end
+    left = f", {duration(replica.until - time.time())} left" if is_limited else ""
+    return f"{replica.detail}{left}."
 
 
 def _health(problem: str, state: ServerState | None) -> str:

@@ -2,43 +2,44 @@
 
 import textwrap
 import time
-from concurrent.futures import Future
 
 from draftset.cli.server_status import problems_of
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError, TransientError
 from draftset.launch.background import in_background
-from draftset.launch.site import Replica, Site
+from draftset.launch.site import End, Replica, Site
 from draftset.servers.health import too_slow
 from draftset.wording import capitalised
 
 
 def bring_up(site: Site, timeout: float) -> None:
     """One that fails holds back no other. The failures are raised once the rest are healthy."""
-    failures: list[DraftsetError] = []
-    waiting = site.open(keep=True)
-    places = site.places or [""] * (site.replicas - len(waiting))
-    starts: list[Future[Replica]] = []
-    for place in places:
-        starts.append(in_background(site.add, place, (), True))
-        if not place:  # a scheduler is asked for one at a time
-            waiting.append(starts.pop().result())
-    for start in starts:
-        try:
-            waiting.append(start.result())
-        except DraftsetError as error:
-            failures.append(error)
+    waiting, failures = _start(site)
+    healthy = len(waiting)
     if waiting:
         them, go = ("it", "it goes") if site.replicas == 1 else ("them", "they go")
         print(f"Waiting for {them} to be healthy. After Ctrl-C {go} on loading.", flush=True)
-        failures += _wait_for(waiting, site, timeout)
+        failures += (late := _wait_for(waiting, site, timeout))
+        healthy -= len(late)
     if failures:
-        told = "\n".join(dict.fromkeys(map(str, failures)))
-        if len(failures) < site.replicas:
-            told += (
-                f"\n{site.replicas - len(failures)} of {site.replicas} are healthy, and are kept."
-            )
-        raise type(failures[0])(told)
+        told = [*dict.fromkeys(map(str, failures))]
+        told += [f"{healthy} of {site.replicas} are healthy, and are kept."] if healthy else []
+        raise type(failures[0])("\n".join(told))
+
+
+def _start(site: Site) -> tuple[list[Replica], list[DraftsetError]]:
+    started, failures = site.open(keep=True), []
+    for start in [in_background(site.add, place, (), True) for place in site.places]:
+        try:
+            started.append(start.result())
+        except DraftsetError as error:
+            failures.append(error)
+    while not (site.places or failures) and len(started) < site.replicas:
+        try:
+            started.append(site.add(keep=True))
+        except DraftsetError as error:
+            failures.append(error)
+    return started, failures
 
 
 def _wait_for(waiting: list[Replica], site: Site, timeout: float) -> list[DraftsetError]:
@@ -51,7 +52,8 @@ def _wait_for(waiting: list[Replica], site: Site, timeout: float) -> list[Drafts
             waited = 0 if each.since is None else now - max(began, each.since)
             if each.end:
                 cause = textwrap.indent((each.cause or each.detail).strip(), "  ")
-                failures.append(DraftsetError(f"{title} died while starting.\n{cause}"))
+                how = "died" if each.end is End.DIED else "was lost"
+                failures.append(DraftsetError(f"{title} {how} while starting.\n{cause}"))
             elif problem and waited >= timeout:
                 failures.append(too_slow(each.name, waited, problem))
             elif problem:

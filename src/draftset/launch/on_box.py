@@ -43,8 +43,9 @@ LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; {tidy}kill -s
 
 def answer(action: Callable[..., Any], calls: str) -> None:
     try:
-        with ThreadPoolExecutor(64) as threads:
-            answers = list(threads.map(lambda call: action(**call), json.loads(calls)))
+        arguments = json.loads(calls)
+        with ThreadPoolExecutor(len(arguments)) as threads:
+            answers = list(threads.map(lambda each: action(**each), arguments))
         print(ANSWER + json.dumps(answers))
     except OSError as error:
         sys.exit(str(error))

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
-from typing import Any
 
-from draftset.errors import DraftsetError, InputError, TransientError
+from draftset.errors import DraftsetError, InputError
 from draftset.families.family import Family
+from draftset.families.table import PLAIN
 from draftset.launch.background import in_background
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
@@ -22,12 +22,12 @@ from draftset.launch.gpus import CUDA, gpu_variables, shares_gpus
 from draftset.launch.ownership import (
     is_another_live_run,
     may_clean_up_after,
-    record_name,
     replica_record_name,
     this_run,
 )
 from draftset.launch.ports import replica_ports
 from draftset.launch.preflight import preflight
+from draftset.launch.process_groups import ProcessGroups, Record
 from draftset.launch.route import Route
 from draftset.launch.site import End, Replica
 from draftset.launch.tail import readable
@@ -35,8 +35,6 @@ from draftset.launch.teardown import Teardown
 from draftset.recipe.recipe import Recipe
 from draftset.wording import counted
 
-Record = dict[str, Any]
-TIMEOUT = 45
 GRACE = 8
 PATIENCE = 120  # for a killed server to let go of its GPU memory
 
@@ -59,6 +57,7 @@ class ProcessLauncher:
         self._made_key = secrets.token_hex(24) if needs_a_key else ""
         self._command = Command(recipe, family, api_key or self._made_key)
         self._box = Box(host, self._command.api_key, self._command.backend.name)
+        self._groups = ProcessGroups(self._box, self._command)
         count = recipe.server.replicas
         names = [f"replica {n + 1}" for n in range(count)] if count > 1 else ["the server"]
         self.places = [f"{name} on {host}" if host else name for name in names]
@@ -81,7 +80,8 @@ class ProcessLauncher:
             numbers = f", on ports {ports[0]} to {ports[-1]}" if server.port else ""
             facts.append(f"{server.replicas} replicas{each_host}{numbers}")
         if shares_gpus(command):
-            facts.append(f"{counted(command.gpus, 'GPU')} for each server")
+            gpus = counted(command.gpus, "GPU")
+            facts = [f"{facts[0]}, with {gpus} each" if facts else f"on {gpus}"]
         if self._made_key:
             facts.append("an API key that is made for the run")
         return "\n  ".join([f"On {where}: {command.shown(server.port)}", *facts])
@@ -98,7 +98,7 @@ class ProcessLauncher:
             raise
 
     def look(self, replicas: Sequence[Replica]) -> list[Replica]:
-        records, seen, dead = self._find(), [], []
+        records, seen, dead = self._groups.find(), [], []
         for each in replicas:
             here = self._places[each.place]
             record = records.get(here.record_name, {})
@@ -111,7 +111,9 @@ class ProcessLauncher:
                 seen.append(replace(each, detail=_gpus_of(record)))
             else:
                 dead.append(each)
-        logs = self._read([self._places[each.place] for each in dead], SEARCHED_LINES)
+        logs = self._groups.read(
+            [self._places[each.place].record_name for each in dead], SEARCHED_LINES
+        )
         for each, log in zip(dead, logs, strict=True):
             cause = cause_of_death(log, each.api_key, self._command.backend)
             seen.append(replace(each, end=End.DIED, detail="it died", cause=cause))
@@ -122,7 +124,7 @@ class ProcessLauncher:
         for each in replicas:
             if (here := self._places[each.place]).using.get("pid") == self._pids[each.id]:
                 here.route.close()
-        self._stop(pids, GRACE, PATIENCE)
+        self._groups.stop(pids, GRACE, PATIENCE)
 
     def down(self, asked: bool) -> bool:
         try:
@@ -134,7 +136,7 @@ class ProcessLauncher:
             self.close()
 
     def standing(self) -> list[Replica]:
-        records, replicas = self._find(), []
+        records, replicas = self._groups.find(), []
         for here in self._places.values():
             if record := records.get(here.record_name):
                 replicas.append(self._standing(here, record))
@@ -147,7 +149,7 @@ class ProcessLauncher:
         return replicas
 
     def logs(self, lines: int) -> dict[str, str]:
-        logs = self._read(list(self._places.values()), lines)
+        logs = self._groups.read([here.record_name for here in self._places.values()], lines)
         return {
             place: readable(log, lines, self._command.api_key)
             or f"The server has logged nothing on {self._box}."
@@ -177,12 +179,15 @@ class ProcessLauncher:
         if not record["alive"]:
             detail = "it has died; `draftset server logs` shows why"
             return replace(self._replica(here, record, ""), end=End.DIED, detail=detail)
+        # A look from outside a run does not load the tokenizer to find the family's flags.
+        knows_flags = self._recipe.model.family or self._command.family is not PLAIN
+        differs = knows_flags and record["settings"] != self._settings()
         facts = [
             f"running on port {record['port']}",
             _gpus_of(record),
             f"process group {record['pid']}",
             "kept until `draftset server down`" if record["kept"] else "started by a run",
-            "" if record["settings"] == self._settings() else "with other settings",
+            "with other settings" if differs else "",
             f"its log is {record['log']}" if len(self.places) == 1 else "",
             record["key"] and f"its key is in {PurePosixPath(record['log']).with_suffix('.key')}",
         ]
@@ -194,13 +199,13 @@ class ProcessLauncher:
         here = self._places[place]
         with self._teardown.launch(place) as cancelled:
             self._prepare_once(keep, cancelled)
-            found = self._ask("inspect", name=here.record_name)
+            found = self._groups.find().get(here.record_name, {})
             alive = found.get("alive", False)
             kept = keep or (found if alive else here.using).get("kept", False)
             notes = self._launched_with(here) | {"kept": kept, "owner": this_run()}
             if alive and self._fits(found, here) and not is_hung:
                 with self._teardown.unless(cancelled):
-                    self._ask("adopt", name=here.record_name, notes=notes)
+                    self._groups.adopt(here.record_name, notes)
                     here.using = found | notes
             else:
                 if alive:
@@ -225,10 +230,10 @@ class ProcessLauncher:
         for here, port in zip(places, replica_ports(self._command), strict=True):
             here.port = port
         if shares_gpus(self._command):
-            shares = gpu_variables(self._command, self._box, self._ask("see_gpus"))
+            shares = gpu_variables(self._command, self._box, self._groups.see_gpus())
             for here, share in zip(places, shares, strict=True):
                 here.gpus = share
-        records = self._find()
+        records = self._groups.find()
         found = [
             (here, records[here.record_name]) for here in places if here.record_name in records
         ]
@@ -241,7 +246,9 @@ class ProcessLauncher:
         if not any(each["alive"] and self._fits(each, here) for here, each in found):
             preflight(self._box, self._command)
         if not cancelled.is_set():
-            self._stop({name: record["pid"] for name, record in unfit.items()}, GRACE, PATIENCE)
+            self._groups.stop(
+                {name: record["pid"] for name, record in unfit.items()}, GRACE, PATIENCE
+            )
 
     def _strays(self, records: dict[str, Record]) -> dict[str, Record]:
         """Left from when the recipe had more replicas, or other hosts."""
@@ -268,40 +275,18 @@ class ProcessLauncher:
         self, here: _Place, found: Record, notes: Record, cancelled: threading.Event
     ) -> None:
         if found:
-            self._stop({here.record_name: found["pid"]}, GRACE, PATIENCE)
+            self._groups.stop({here.record_name: found["pid"]}, GRACE, PATIENCE)
         with self._teardown.unless(cancelled):
-            here.using = started = self._start(here, notes)
-        if cancelled.is_set() and not started["kept"]:  # the teardown may have tired of waiting
-            self._stop({here.record_name: started["pid"]}, GRACE, PATIENCE)
-
-    def _start(self, here: _Place, notes: Record) -> Record:
-        server, command = self._server, self._command
-        record: Record = self._ask(
-            "start",
-            name=here.record_name,
-            title=command.backend.name,
-            command=[server.python, *command.entry, *command.flags],
-            env=server.env | here.gpus,
-            secrets={command.backend.key_variable: command.api_key} if command.api_key else {},
-            made_key=self._made_key,
-            bind=server.bind,
-            port=here.port,
-            last_port=here.using.get("port", 0),
-            notes=notes,
-        )
-        if record.get("fault") == "running":
-            raise TransientError(f"Another run has just started this server on {self._box}.")
-        if record.get("fault") == "port":
-            raise DraftsetError(
-                f"Cannot listen on {server.bind} port {record['port']} on {self._box}: "
-                f"{record['said']}.\n"
-                "  Change server.port or, to use a server that is there, name it in server.urls."
+            env, last_port = self._server.env | here.gpus, here.using.get("port", 0)
+            here.using = started = self._groups.start(
+                here.record_name, notes, env, here.port, last_port, self._made_key
             )
-        return record
+        if cancelled.is_set() and not started["kept"]:  # the teardown may have tired of waiting
+            self._groups.stop({here.record_name: started["pid"]}, GRACE, PATIENCE)
 
     def _stop_what_is_ours(self, asked: bool, left: Callable[[], float]) -> bool:
         try:
-            records = self._find(left())
+            records = self._groups.find(left())
         except InputError:
             if asked or any(here.using for here in self._places.values()):
                 raise
@@ -311,21 +296,8 @@ class ProcessLauncher:
             for name, record in records.items()
             if asked or (not record["kept"] and may_clean_up_after(record["owner"]))
         }
-        self._stop(pids, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
+        self._groups.stop(pids, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
         return any(records[name]["alive"] for name in pids)
-
-    def _stop(
-        self, pids: dict[str, int], grace: float, patience: float, timeout: float = 0
-    ) -> None:
-        """`pids` are by the names of their records."""
-        waits = {"grace": grace, "patience": patience}
-        calls = [{"name": name, "pid": pid} | waits for name, pid in pids.items()]
-        ended = self._ask_each("stop", timeout or grace + patience + TIMEOUT, calls)
-        for pid, has_ended in zip(pids.values(), ended, strict=True):
-            if not has_ended:
-                raise TransientError(
-                    f"Process group {pid} on {self._box} was killed but has not ended yet."
-                )
 
     def _fits(self, record: Record, here: _Place) -> bool:
         """A server is adopted only if it was started as it would be now."""
@@ -339,19 +311,6 @@ class ProcessLauncher:
         server, version = self._server, self._recipe.model.version
         parts = [server.python, self._command.flags, server.env, version, self._given_key]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-    def _find(self, timeout: float = TIMEOUT) -> dict[str, Record]:
-        return dict(self._ask("find", timeout, prefix=record_name(self._recipe)))
-
-    def _read(self, places: list[_Place], lines: int) -> list[str]:
-        calls = [{"name": here.record_name, "lines": lines} for here in places]
-        return self._ask_each("read", TIMEOUT, calls)
-
-    def _ask(self, action: str, timeout: float = TIMEOUT, **arguments: Any) -> Any:
-        return self._box.ask(self._server.python, action, timeout, **arguments)
-
-    def _ask_each(self, action: str, timeout: float, calls: list[dict[str, Any]]) -> list[Any]:
-        return self._box.ask_each(self._server.python, action, timeout, calls) if calls else []
 
 
 def _gpus_of(record: Record) -> str:

@@ -17,4 +17,4 @@ if gpus in os.environ.get("BROKEN_GPUS", "").split():
     sys.exit("RuntimeError: CUDA error: uncorrectable ECC error encountered")
 Path(os.environ["PID_FILE"].format(gpus=gpus)).write_text(str(os.getpid()))
 scripted = ["-m", "tests.rig.scripted", "--port", flags.port, "--ms-per-token", flags.ms_per_token]
-os.execv(sys.executable, [sys.executable, *scripted])
+os.execv(sys.executable, [sys.executable, *scripted, *os.environ.get("SCRIPTED", "").split()])
