@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
 from draftset.errors import InputError
-from draftset.prompts.files import FORMATS, SourceFile, format_of
+from draftset.prompts.files import FORMATS, SourceFile, format_of, without_stray_logs
 from draftset.prompts.skips import printable
 
 
@@ -51,5 +51,5 @@ def _data_among(names: list[str]) -> list[str]:
         if not name.endswith("/")
         and not any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(name).parts)
     ]
-    data = [name for name in shown if format_of(name) in FORMATS]
+    data = without_stray_logs([name for name in shown if format_of(name) in FORMATS])
     return [name for name in data if format_of(name) != ".txt"] or data

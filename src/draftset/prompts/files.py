@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -21,7 +22,9 @@ IsKnown: TypeAlias = Callable[[str, str], bool]
 
 SHEETS = (".xlsx", ".xlsm")
 DOCUMENTS = (".txt", *SHEETS)  # beside files of the other formats, these are mostly notes
-FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv", *DOCUMENTS)
+LOG = ".log"  # beside files of any other format, it is mostly some program's output
+FORMATS = (".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".csv", ".tsv", *DOCUMENTS, LOG)
+_ROTATED_LOG = re.compile(r"\.log[.-]\d[\d._-]*\Z")
 _TAIL_BYTES = 4096
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
@@ -54,9 +57,14 @@ def nothing_known(name: str, stamp: str) -> bool:
 
 
 def format_of(name: str) -> str:
-    """`.jsonl` for `Train.JSONL.gz`."""
+    """`.jsonl` for `Train.JSONL.gz`, and `.log` for `box_0.log.2026-12-29_01`."""
     path = PurePosixPath(name.lower())
-    return (path.with_suffix("") if path.suffix in _DECOMPRESSORS else path).suffix
+    plain = path.with_suffix("") if path.suffix in _DECOMPRESSORS else path
+    return LOG if _ROTATED_LOG.search(plain.name) else plain.suffix
+
+
+def without_stray_logs(names: list[str]) -> list[str]:
+    return [name for name in names if format_of(name) != LOG] or names
 
 
 @dataclass(frozen=True)

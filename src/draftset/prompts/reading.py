@@ -25,6 +25,7 @@ from draftset.prompts.files import (
     Unreadable,
     format_of,
 )
+from draftset.prompts.filters import RowFilter
 from draftset.prompts.jsonfiles import json_rows
 from draftset.prompts.messages import standardise
 from draftset.prompts.notes import Notes
@@ -101,6 +102,7 @@ class RowReader:
         self._notes = notes
         self._shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
         self._keeps_answers = isinstance(settings, DatasetSettings) and settings.keeps_answers
+        self._filter = RowFilter(settings)
 
     def values(self, file: SourceFile) -> Rows:
         return _rows(file, self._shapes, self._settings)
@@ -109,6 +111,8 @@ class RowReader:
         row: dict[str, Any] = {}
         try:
             row = _as_row(value)
+            if self._filter:
+                self._filter.check(row)
             conversation, shown, whole = _conversation(row, self._shapes, self._keeps_answers)
         except Skip as skip:
             return Reading(place, row, skip.with_traceback(None))
@@ -118,6 +122,7 @@ class RowReader:
         return Reading(place, row, conversation, shown, whole)
 
     def check_columns(self) -> None:
+        self._filter.check_columns()
         if absent := self._shapes.absent_columns():
             raise ColumnsUnclear(
                 f"No row of {self._settings.source} has the column {absent}. Check `columns`."

@@ -22,6 +22,7 @@ from draftset.prompts.files import (
     SourceFile,
     format_of,
     nothing_known,
+    without_stray_logs,
 )
 from draftset.prompts.skips import printable
 from draftset.prompts.survey import describe_unlisted
@@ -90,6 +91,7 @@ def _is_data(relative: PurePath, pattern: str = "") -> bool:
 
 def _data_and_documents(names: list[str]) -> tuple[list[str], list[str]]:
     """Text files and workbooks are the data only where there is no other."""
+    names = without_stray_logs(names)
     data = [name for name in names if format_of(name) not in DOCUMENTS]
     return (data, [name for name in names if format_of(name) in DOCUMENTS]) if data else (names, [])
 

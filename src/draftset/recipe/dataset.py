@@ -1,12 +1,26 @@
 """One entry of the `datasets` section."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from draftset.recipe.gates import GateSettings
 from draftset.recipe.model import SamplingSettings
 from draftset.settings import Settings
+
+_Cell = str | float | bool
+
+
+def _as_texts(value: Any) -> Any:
+    values = value if isinstance(value, list) else [value]
+    return [str(each).lower() if isinstance(each, bool) else each for each in values]
+
+
+_Values = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(_as_texts, json_schema_input_type=_Cell | list[_Cell]),
+]
 
 
 class ColumnSettings(Settings):
@@ -64,6 +78,13 @@ class DatasetSettings(SourceSettings):
     with no server."""
     keep_rotated: bool = False
     """With recorded replies, keep the rows of files that have since been removed."""
+    keep_where: dict[str, _Values] = {}
+    """Take only rows in which each of these columns has the value, or one of a list, such as
+    `{end_user: acme}`. Dots lead into a column."""
+    leave_where: dict[str, _Values] = {}
+    """Leave out rows in which any of these columns has the value, or one of a list."""
+    skip_credentials: bool | None = None
+    """Leave out rows that hold a key, a token or the like. By default, only those from logs."""
     limit: int | None = Field(default=None, ge=1)
     """Take a seeded sample of this many conversations. Raising it keeps those already taken."""
     token_budget: int | None = Field(default=None, ge=1)
