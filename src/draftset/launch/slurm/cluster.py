@@ -55,7 +55,6 @@ class Cluster:
         self._script = JobScript(command, server.slurm, self._login.job_name)
         self._tunnels = Tunnels(self._box, server)
         self._teardown = Teardown()
-        self._strays: set[str] = set()  # tokens of jobs that Slurm may have taken without saying so
 
     def describe(self) -> str:
         self._script.require_sound()
@@ -90,16 +89,25 @@ class Cluster:
         with self._teardown.launch() as cancelled:
             options = self._options_avoiding(sorted(set(filter(None, avoid))))
             with self._teardown.unless(cancelled):
-                job = replace(job, id=self._submit(job, options))
+                job = self._login.submit(job, self._script.files(key), options)
         if cancelled.is_set() and not keep:  # the teardown may have tired of waiting
             self.give_back([self._new_replica(job)])
         return self._new_replica(job)
 
     def look(self, replicas: Sequence[Replica], in_use: Collection[str] = ()) -> list[Replica]:
-        strays = set(self._strays)
-        jobs = self._login.survey([each.id for each in replicas if not each.end], strays)
-        self._login.end([jobs[t] for t in strays if jobs[t].owner or jobs[t].can_be_cancelled])
-        return self._seen([jobs.get(each.id) or Job(each.id) for each in replicas], replicas)
+        strays = self._login.strays
+        jobs = self._login.survey([each.id for each in replicas if not each.end])
+        looked_at = [jobs.get(each.id) or Job(each.id) for each in replicas]
+        seen = self._seen(looked_at, replicas)
+        unwanted = [j for j in jobs.values() if j.token in strays and (j.owner or j.listing)]
+        # Such as a suspended one, which would go on later with nobody to use it.
+        unwanted += [
+            job
+            for job, each in zip(looked_at, seen, strict=True)
+            if each.end and job.can_be_cancelled and (job.is_kept or job.owner == this_run())
+        ]
+        self._login.end(unwanted)
+        return seen
 
     def give_back(self, replicas: Sequence[Replica], *, are_hung: bool = False) -> None:
         jobs = self._login.survey()
@@ -156,20 +164,10 @@ class Cluster:
                 return self._script.options(nodes)
         return self._script.options()
 
-    def _submit(self, job: Job, options: list[str]) -> str:
-        try:
-            return self._login.submit(job, self._script.files(job.key), options)
-        except TransientError:
-            self._strays.add(job.token)
-            raise
-        except InputError:
-            self._login.end([job])
-            raise
-
     def _end_ours(self, asked: bool, left: Callable[[], float]) -> bool:
-        strays = set(self._strays)
+        strays = self._login.strays
         try:
-            jobs = self._login.survey(strays=strays, timeout=left()).values()
+            jobs = self._login.survey(timeout=left()).values()
         except InputError:
             if asked:
                 raise
@@ -180,12 +178,12 @@ class Cluster:
             if asked or job.token in strays or (may_clean_up_after(job.owner) and not job.is_kept)
         ]
         self._login.end(ours, left())
-        ending = {job.token for job in ours if job.is_in_queue}
+        ending = [job for job in ours if job.is_in_queue]
         with contextlib.suppress(TransientError):  # they have been cancelled
             while ending and left() > _LAST_SECONDS:
                 time.sleep(min(2, 0.2 + (BUDGET - left()) / 4))
-                seen = self._login.survey(strays=ending, timeout=left())
-                ending = {token for token in ending if seen[token].is_in_queue}
+                seen = self._login.survey(also=ending, timeout=left())
+                ending = [job for job in ending if seen[job.token].is_in_queue]
         return any(job.can_be_cancelled for job in ours)
 
     def _seen(

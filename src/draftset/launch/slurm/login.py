@@ -12,6 +12,7 @@ import secrets
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from draftset.errors import InputError, TransientError
@@ -46,6 +47,8 @@ class Login:
         self.box = box
         self.job_name = f"draftset-{name}"
         self._boundary = secrets.token_hex(8)
+        # What this process submitted or adopted is still its own if the folder cannot be read.
+        self._known: dict[str, Job] = {}
         # sbatch hands the whole environment to the controller.
         keyed = [n for n, value in os.environ.items() if value and value.strip() == box.secret]
         hidden = (n for n in {*key_variables, *keyed} if n.isascii() and n.isidentifier())
@@ -70,8 +73,24 @@ class Login:
             if (row["PartitionName"] in names.split(",") if names else row["Default"] == "YES")
         }
 
-    def submit(self, job: Job, files: dict[str, str], options: list[str]) -> str:
-        """The job's id. After a TransientError it may have been taken all the same."""
+    @property
+    def strays(self) -> list[str]:
+        """The tokens of jobs that Slurm may have taken without saying so."""
+        return [token for token, job in self._known.copy().items() if not job.id]
+
+    def submit(self, job: Job, files: dict[str, str], options: list[str]) -> Job:
+        """The job with its id."""
+        try:
+            self._known[job.token] = job = replace(job, id=self._submit(job, files, options))
+        except TransientError:
+            self._known[job.token] = Job(job.token)
+            raise
+        except InputError:
+            self.end([job])
+            raise
+        return job
+
+    def _submit(self, job: Job, files: dict[str, str], options: list[str]) -> str:
         files = _notes(job) | files
         # printf is built into the shell, so its argument is on no command line.
         writes = " && ".join(f"printf %s {shlex.quote(t)} >{name}" for name, t in files.items())
@@ -87,12 +106,13 @@ class Login:
         return number
 
     def survey(
-        self, beating: Collection[str] = (), strays: Collection[str] = (), timeout: float = TIMEOUT
+        self, beating: Collection[str] = (), also: Collection[Job] = (), timeout: float = TIMEOUT
     ) -> dict[str, Job]:
-        """Every job that has a folder, and the `strays` that have none, by their tokens.
+        """Every job that has a folder, is known, or is `also` asked for, by their tokens.
 
         Heartbeats come first, so that a controller that is down costs no job.
         """
+        known = self._known.copy() | {job.token: job for job in also}
         hearts = " ".join(f'"$folder"/jobs/{token}/heartbeat' for token in beating)
         said = self._run(
             f"{f'touch -c {hearts}' if beating else ''}\n"
@@ -104,13 +124,13 @@ class Login:
             timeout,
         )
         queue, _, folders = said.partition(self._boundary)
-        filed: dict[str, dict[str, str]] = defaultdict(dict, {token: {} for token in strays})
+        filed: dict[str, dict[str, str]] = defaultdict(dict, {token: {} for token in known})
         for token, name, text in re.findall(rf"(?m)^({_TOKEN})/(\w+):(.*)", folders):
             filed[token][name] = text
         listed = defaultdict(list)
         for *fields, token in _LISTING.findall(queue):
             listed[token].append(_listing(*fields))
-        return {token: _job(token, files, listed[token]) for token, files in filed.items()}
+        return {t: _job(known.get(t) or Job(t), files, listed[t]) for t, files in filed.items()}
 
     def take_over(self, jobs: Sequence[Job]) -> None:
         steps = [
@@ -120,6 +140,7 @@ class Login:
         ]
         if steps:
             self._run(" &&\n".join(['umask 077 && cd "$folder/jobs"', *steps]), "adopt the jobs")
+        self._known.update({job.token: job for job in jobs})
 
     def end(self, jobs: Sequence[Job], timeout: float = TIMEOUT) -> None:
         """Cancel them, and keep only their logs. A job whose folder is gone ends itself."""
@@ -137,6 +158,9 @@ class Login:
             "cancel the jobs",
             timeout,
         )
+        for job in jobs:
+            if job.id:
+                self._known.pop(job.token, None)
 
     def logs(self, jobs: Sequence[Job], lines: int, of_ended: int = 0) -> dict[str, str]:
         """By job id, with the latest that have no folder any more. A missing one is left out."""
@@ -198,16 +222,16 @@ def _listing(number: str, state: str, reason: str, nodes: str, used: str, left: 
     return Listing(number, state, reason, nodes, clock_seconds(used) or 0, limit)
 
 
-def _job(token: str, files: dict[str, str], listings: list[Listing]) -> Job:
-    number = _id_in(files.get("id", "")) or (listings[0].id if listings else "")
+def _job(known: Job, files: dict[str, str], listings: list[Listing]) -> Job:
+    number = _id_in(files.get("id", "")) or known.id or (listings[0].id if listings else "")
     record, address = _parsed(files, "record") or {}, _parsed(files, "address")
     return Job(
-        token,
+        known.token,
         number,
-        record.get("settings", ""),
-        record.get("owner", ""),
-        "kept" in files,
-        _parsed(files, "key") or "",
+        record.get("settings", known.settings),
+        record.get("owner", known.owner),
+        "kept" in files or known.is_kept,
+        _parsed(files, "key") or known.key,
         address and (address["host"], address["port"]),
         files.get("ended", ""),
         next((each for each in listings if each.id == number), None),

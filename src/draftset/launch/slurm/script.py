@@ -22,12 +22,14 @@ ended() {{ (set -C; echo "$1" >"$job/ended") 2>/dev/null; }}
 trap 'ended taken; exit 1' TERM
 trap 'ended died; rm -f "$job/key" "$job/launch"; kill $watcher 2>/dev/null' EXIT
 
-# A live run keeps touching the heartbeat. Both times are by the file system's clock.
+# A live run keeps touching the heartbeat, whose age is taken by the file system's clock.
+heard=-{patience}
 is_orphan() {{
-  [ ! -e "$job/kept" ] && ! {{
-    touch "$job/now" &&
-      (($(stat -c %Y "$job/now") - $(stat -c %Y - <"$job/heartbeat") < {patience}))
-  }} && ended orphan && echo "Its run has not been heard from for {told}, so this job ends."
+  if [ -e "$job/kept" ]; then heard=$SECONDS
+  elif touch "$job/now" && now=$(date +%s -r "$job/now") && beat=$(stat -c %Y - <"$job/heartbeat")
+  then heard=$((SECONDS - now + beat)); fi 2>/dev/null
+  ((SECONDS - heard >= {patience})) || return
+  ended orphan; echo "Its run has not been heard from for {told}, so this job ends."
 }}
 is_orphan && exit
 (until sleep 5; is_orphan; do kill -0 $$ || exit; done; scancel "$SLURM_JOB_ID" || kill $$) &
@@ -104,7 +106,7 @@ class JobScript:
         head = ["#!/bin/bash -l" if self._server.ssh else "#!/bin/bash"]
         head += [f"#SBATCH {_directive(option)}" for option in self.options()]
         server = f'{shell_path(self._command.python)} -B "$job/on_node.py" "$addresses"'
-        lines = [*self._container_options(), server, shlex.join(self._command.flags)]
+        lines = [*self._container_options(), server, *_wrapped(self._command.flags)]
         body = _BODY.format(
             patience=math.ceil(slurm.orphan_timeout),
             told=duration(slurm.orphan_timeout),
@@ -191,6 +193,17 @@ class JobScript:
 
     def _values(self, *names: str) -> list[str]:
         return [value for name, value in self._given if name in names and value]
+
+
+def _wrapped(flags: list[str]) -> list[str]:
+    """A line for each flag, with its values."""
+    lines: list[str] = []
+    for word in flags:
+        if word.startswith("--") or not lines:
+            lines.append(shlex.quote(word))
+        else:
+            lines[-1] += f" {shlex.quote(word)}"
+    return lines
 
 
 def _joined(name: str, value: str | None) -> str:
