@@ -16,8 +16,9 @@ from tests.rig.project import command
 from tests.rig.releases import fill_store
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a live run, a GPU box, S3 or a checkpoint. Their own tests run them.
-ELSEWHERE = re.compile(r"^(serve|server|throttle) |s3://|--vocab-from|--partial")
+# These need a live run, a GPU box, S3, a checkpoint, a second output or the Hub. Their own tests
+# run them.
+ELSEWHERE = re.compile(r"^(serve|server|throttle|merge|push) |s3://|--vocab-from|--partial")
 
 
 def blocks(page, language):

@@ -43,7 +43,7 @@ class Release:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """manifest.json"""
+        """manifest.json. In its own output, it also has the paths and rejects that stay there."""
         return dict(json.loads(self._release.manifest.model_dump_json()))
 
     def batches(

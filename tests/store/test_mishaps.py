@@ -93,7 +93,8 @@ def published(tmp_path_factory):
     "pattern",
     [
         "latest.json",
-        *(f"releases/*/{name}" for name in ("manifest.json", "data/train*", "calls.parquet")),
+        *(f"releases/*/{name}" for name in ("manifest.json", "data/train*")),
+        *(f"store/releases/*/{name}" for name in ("manifest.json", "calls.parquet")),
         *(
             f"store/{name}.json"
             for name in ("format", "settings", "run", "recipe", "model_folders")

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from draftset.recipe.export import ExportSettings
 from draftset.release.card import markdown_text
 from draftset.release.manifest import Manifest
+from draftset.release.shareable import shareable
 
 CARD = "README.md"
 
 
 def card(manifest: Manifest, settings: ExportSettings, rows: Mapping[str, int]) -> str:
     """`rows` has the datasets that were exported."""
+    manifest = shareable(manifest)
     model = manifest.provenance.model
     lines = [
         f"# Replies of {markdown_text(f'{model.id} {model.version}')}",

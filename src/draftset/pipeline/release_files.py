@@ -19,12 +19,15 @@ from draftset.pipeline.gpu_meter import gpu_hours_of
 from draftset.pipeline.reports import Samples, release_report
 from draftset.pipeline.speed import LastServers
 from draftset.recipe.recipe import Recipe
+from draftset.release.calls import FILE as CALLS
 from draftset.release.card import card
 from draftset.release.gather import gather, write_shard
 from draftset.release.manifest import Manifest, ModelFacts, Provenance
-from draftset.release.reader import SPLITS, Release
+from draftset.release.private import private_part
+from draftset.release.reader import SPLITS, TOKEN_COUNTS, Release
 from draftset.release.releases import Releases
 from draftset.release.scatter import Scattered
+from draftset.release.shareable import shareable
 from draftset.storage import Folder
 from draftset.store.store import Store
 
@@ -62,15 +65,14 @@ def write_release(
 ) -> Release:
     releases, scratch, samples = Releases(store.output), store.scratch, Samples(model)
     name = releases.new_id(decision.content)
+    private = _Files(private_part(releases.folder / name))
     with releases.folder.filling(name, scratch) as folder:
         files = _Files(folder)
         rows = _write_shards(
             files, decision, [p for s in scattered for p in s.piles], scratch, samples
         )
-        files.join("calls.parquet", [each.calls for each in scattered], scratch)
-        counts = files.join(
-            "token_counts.parquet", [each.token_counts for each in scattered], scratch
-        )
+        private.join(CALLS, [each.calls for each in scattered], scratch)
+        counts = private.join(TOKEN_COUNTS, [each.token_counts for each in scattered], scratch)
         manifest = Manifest(
             release=name,
             partial=decision.partial,
@@ -80,10 +82,14 @@ def write_release(
             rows=rows,
             checksums={},
         )
-        files.write_text("README.md", card(manifest))
-        files.write_text("report.html", release_report(model, manifest, counts, samples))
-        manifest.checksums = files.checksums
-        folder.write("manifest.json", manifest.model_dump_json(indent=1).encode())
+        shared = shareable(manifest)
+        files.write_text("README.md", card(shared))
+        files.write_text("report.html", release_report(model, shared, counts, samples))
+        if any(each.examples for each in manifest.datasets.values()):
+            private.write_text("report.html", release_report(model, manifest, counts, samples))
+        manifest.checksums = shared.checksums = files.checksums
+        private.write_text("manifest.json", manifest.model_dump_json(indent=1))
+        folder.write("manifest.json", shared.model_dump_json(indent=1).encode())
     return Release(releases.folder / name, manifest)
 
 

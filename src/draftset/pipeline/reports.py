@@ -46,7 +46,8 @@ def release_report(
 ) -> str:
     title = f"{'Partial release' if manifest.partial else 'Release'} {manifest.release}"
     problems = [f"Left out, {name}: {why}" for name, why in manifest.left_out.items()]
-    return render(title, manifest.datasets, problems, token_counts, samples.rows, _facts(model))
+    facts = _facts(model, manifest.provenance.model.id)
+    return render(title, manifest.datasets, problems, token_counts, samples.rows, facts)
 
 
 def write_failure_report(
@@ -54,16 +55,16 @@ def write_failure_report(
 ) -> str:
     """Returns where it is."""
     folder, name = output / "failed", f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
-    page = render("Failed run", accounts, [message], None, [], _facts(model))
+    page = render("Failed run", accounts, [message], None, [], _facts(model, model.settings.id))
     folder.write(f"{name}/report.html", page.encode())
     for old in folder.names()[:-_FAILURES_KEPT]:
         folder.remove(old)
     return folder.path(f"{name}/report.html")
 
 
-def _facts(model: Model) -> dict[str, str]:
+def _facts(model: Model, name: str) -> dict[str, str]:
     return {
-        "Model": f"{model.settings.id} {model.settings.version}".strip(),
+        "Model": f"{name} {model.settings.version}".strip(),
         "Family": model.family.name,
         "Made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }

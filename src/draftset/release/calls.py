@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from draftset.errors import InputError
+from draftset.release.private import forget_private_parts, holder_of
 from draftset.storage import Folder, read_ahead
 from draftset.store.attempts import IndexedAttempt, schema_of
 from draftset.store.segments import SegmentGone
@@ -30,7 +31,7 @@ _SAVED = "calls"
 
 
 def read_calls(release: Folder, store: Store) -> pa.Table:
-    calls, saved = _read(release, FILE), _saved_name(release)
+    calls, saved = _read(holder_of(release, FILE), FILE), _saved_name(release)
     if "key" in calls.column_names:
         return calls
     named = None if store.folder.exists(saved) else _by_name(calls, store)
@@ -44,7 +45,7 @@ def save_older_calls(releases: list[Folder], store: Store) -> None:
         if store.folder.exists(_saved_name(release)):
             continue
         try:
-            calls = _read(release, FILE)
+            calls = _read(holder_of(release, FILE), FILE)
         except InputError:
             continue  # it has no way to its text as it is
         if "key" in calls.column_names:
@@ -57,6 +58,7 @@ def forget_other_calls(releases: list[Folder], store: Store) -> None:
     kept = {_saved_name(release) for release in releases}
     saved = (f"{_SAVED}/{name}" for name in (store.folder / _SAVED).names())
     store.folder.remove_files([name for name in saved if name not in kept])
+    forget_private_parts(store.output, {each.url.rpartition("/")[2] for each in releases})
 
 
 def _saved_name(release: Folder) -> str:

@@ -16,7 +16,7 @@ Release `{release}`, made by draftset {draftset} for training an EAGLE-3 draft.{
 ```python
 from datasets import load_dataset
 
-rows = load_dataset("PATH_OF_THIS_FOLDER")
+rows = load_dataset("{place}")
 ```
 
 `input_ids` are the prompt ids that the model saw, then the ids that it sampled. `loss_mask` is 1 on
@@ -28,11 +28,12 @@ every sampled token, the stop token included, and is not shifted. A row with `fi
 {rows}. The split goes by a hash of the first user message.
 The prompts keep their sources' licences, and the replies are subject to the model's.
 {left_out}{doubts}
-`manifest.json` accounts for every conversation that was read. `report.html` draws it.
+`manifest.json` accounts for every conversation that was read.{report}
 """
 
 
-def card(manifest: Manifest) -> str:
+def card(manifest: Manifest, repository: str = "") -> str:
+    """For the release's own folder, or for this repository on the Hub."""
     files = [{"split": split, "path": f"data/{split}-*"} for split, n in manifest.rows.items() if n]
     header = {
         "configs": [{"config_name": "default", "data_files": files}],
@@ -44,6 +45,8 @@ def card(manifest: Manifest) -> str:
     body = _BODY.format(
         model=markdown_text(f"{model.id} {model.version}".strip()),
         release=manifest.release,
+        place=repository or "PATH_OF_THIS_FOLDER",
+        report="" if repository else " `report.html` draws it.",
         draftset=manifest.provenance.draftset,
         partial=" **It is partial:** the run was not finished." if manifest.partial else "",
         table=_table(manifest),

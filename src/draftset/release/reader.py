@@ -1,13 +1,8 @@
-"""Reading a published release, from a disk or S3.
-
-data/{train,validation}-*.parquet   the rows
-token_counts.parquet                supervised tokens of the training split: dataset, token, count
-calls.parquet                       which of the store's attempts it was made of
-"""
+"""Reading a published release, from a disk or S3."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -18,8 +13,11 @@ from pydantic import ValidationError
 
 from draftset.errors import InputError
 from draftset.records import Attempt
+from draftset.release.calls import FILE as CALLS
 from draftset.release.calls import read_calls
 from draftset.release.manifest import FORMAT_VERSION, Manifest
+from draftset.release.private import holder_of, output_of, private_part
+from draftset.release.token_counts import count_tokens
 from draftset.storage import Folder
 from draftset.store.attempts import Marks, unpack
 from draftset.store.store import Store
@@ -27,6 +25,7 @@ from draftset.store.store import Store
 Split: TypeAlias = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = ("train", "validation")
 
+TOKEN_COUNTS = "token_counts.parquet"
 ROW_SCHEMA = pa.schema(
     [
         ("id", pa.string()),
@@ -52,7 +51,7 @@ class Damaged(InputError):
 
 
 class Release:
-    """One immutable release."""
+    """One immutable release. In its own output, its manifest is the whole one of the store."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder = folder
@@ -73,19 +72,34 @@ class Release:
                     f"The release at {folder} has format version {version}, and this draftset "
                     f"reads up to {FORMAT_VERSION}. Upgrade draftset."
                 )
-            return cls(folder, Manifest.model_validate_json(data))
+            manifest = Manifest.model_validate_json(data)
         except (msgspec.DecodeError, ValidationError):
             raise _damaged(folder, "manifest.json") from None
+        return cls(folder, _whole(folder, manifest) or manifest)
 
     def verify(self) -> None:
         """Raises if a file is damaged. On S3 it reads only the end of each Parquet file."""
         for name, checksum in self.manifest.checksums.items():
-            with self._reading(name) as file:
+            with _reading(self.folder, name) as file:
                 if self.folder.is_local:
                     if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
                         raise _damaged(self.folder, name)
                 elif name.endswith(".parquet"):
                     pq.read_metadata(file)
+        if CALLS not in self.manifest.checksums:
+            private = private_part(self.folder)
+            if not _whole(self.folder, self.manifest):
+                raise _damaged(private, "manifest.json")
+            for name in CALLS, TOKEN_COUNTS:
+                with _reading(private, name) as file:
+                    pq.read_metadata(file)
+
+    def read(self, name: str) -> bytes:
+        """One of its files, held to its checksum."""
+        data = self.folder.read(name)
+        if data is None or hashlib.sha256(data).hexdigest() != self.manifest.checksums[name]:
+            raise _damaged(self.folder, name)
+        return data
 
     def batches(
         self, split: Split | None = None, columns: Sequence[str] | None = None
@@ -93,21 +107,26 @@ class Release:
         """The rows in their published order, training first, a few at a time."""
         for name in sorted(self.manifest.checksums):
             if name.startswith(f"data/{split or ''}"):
-                with self._reading(name) as file:
+                with _reading(self.folder, name) as file:
                     parquet = pq.ParquetFile(file)
                     for group in range(parquet.num_row_groups):
                         yield from parquet.read_row_group(group, columns).to_batches()
 
     def token_counts(self) -> pa.Table:
-        with self._reading("token_counts.parquet") as file:
+        """A release that was copied out of its output is counted again."""
+        with (
+            suppress(InputError),
+            _reading(holder_of(self.folder, TOKEN_COUNTS), TOKEN_COUNTS) as file,
+        ):
             return pq.read_table(file)
+        return count_tokens(self.batches("train", ["dataset", "input_ids", "loss_mask"]))
 
     def attempts(self, dataset: str, *, last_only: bool = False) -> Iterator[Attempt]:
         """A dataset's published replies with their prompts as text, from the output's store.
 
         With `last_only`, just the reply that ends each conversation: its call holds the rest.
         """
-        store = Store(Folder(self.folder.url.rsplit("/", 2)[0], self.folder.options))
+        store = Store(output_of(self.folder))
         if not store.exists():
             raise InputError(
                 f"The text of a release is in its output's store, and {store.folder} is not there."
@@ -129,15 +148,24 @@ class Release:
                 "  Restore its segments from a backup, or export a format that holds only tokens."
             )
 
-    @contextmanager
-    def _reading(self, name: str) -> Iterator[Any]:
-        if not self.folder.exists(name):
-            raise _damaged(self.folder, name)
-        with self.folder.open(name) as file:
-            try:
-                yield file
-            except pa.ArrowInvalid:
-                raise _damaged(self.folder, name) from None
+
+def _whole(release: Folder, shared: Manifest) -> Manifest | None:
+    """None also for a trainer whose keys open the releases and not the store."""
+    if release.url.endswith(f"/releases/{shared.release}"):
+        with suppress(InputError, ValidationError):
+            return Manifest.model_validate_json(private_part(release).read("manifest.json") or b"")
+    return None
+
+
+@contextmanager
+def _reading(folder: Folder, name: str) -> Iterator[Any]:
+    if not folder.exists(name):
+        raise _damaged(folder, name)
+    with folder.open(name) as file:
+        try:
+            yield file
+        except pa.ArrowInvalid:
+            raise _damaged(folder, name) from None
 
 
 def _damaged(release: Folder, name: str) -> Damaged:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from draftset.errors import InputError
+from draftset.release.private import forget_private_parts
 from draftset.release.reader import Damaged, Release, latest_id
 from draftset.storage import Folder
 
@@ -73,6 +74,7 @@ class Releases:
             (self.folder / name).remove("manifest.json")  # first, so no reader takes it for whole
             self.folder.remove(name)
             (self._output / "exports").remove(name)
+        forget_private_parts(self._output, set(published) - set(pruned))
         return pruned
 
     def _names(self) -> list[str]:

@@ -3,6 +3,7 @@
 format.json     its format version
 segments/       sealed attempts
 unfinished/     the beginnings of replies that were under way
+releases/       the private part of each release
 calls/          for older releases, the attempts that they were made of
 index.parquet   a cache of the attempts' heads
 prompts/        prepared conversations, also a cache
