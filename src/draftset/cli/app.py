@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 import draftset
-from draftset.cli import diff, export, init, live_commands, probe, prompts, run, serve, server
+from draftset.cli import (
+    diff,
+    export,
+    init,
+    live_commands,
+    probe,
+    prompts,
+    run,
+    serve,
+    server,
+    sharing,
+)
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError, StoppedEarly
 
@@ -33,6 +44,8 @@ app.command("import")(run.import_)
 app.command()(export.export)
 app.command()(diff.diff)
 app.command()(run.compact)
+app.command()(sharing.merge)
+app.command()(sharing.push)
 app.command()(serve.serve)
 app.add_typer(server.app, name="server")
 

@@ -17,6 +17,14 @@ def known_identities(store: Store, model: ModelSettings) -> list[Identity]:
     return _read(store).by_model.get(_key(model), [])
 
 
+def other_models(store: Store, models: list[ModelSettings]) -> list[ModelSettings]:
+    """That its runs have had servers for. Where an id holds a space, the rest is taken for the
+    version, which matches no recipe."""
+    keys = _read(store).by_model.keys() - set(map(_key, models))
+    names = (key.partition(" ") for key in sorted(keys))
+    return [ModelSettings(id=name, version=version) for name, _, version in names]
+
+
 def remember_identities(store: Store, model: ModelSettings, identities: list[Identity]) -> None:
     known = _read(store).by_model
     if identities != known.get(_key(model), []):

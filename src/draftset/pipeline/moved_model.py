@@ -43,11 +43,17 @@ def stored_model(recipe: Recipe, store: Store) -> ModelSettings:
 def remember_folder(recipe: Recipe, stored: ModelSettings, store: Store) -> None:
     if Path(path := recipe.model.id).is_absolute():
         known = _known(store)
-        now = _Folder(path=path, output=store.output.url, fingerprint=_fingerprint(path))
+        now = _Folder(path=path, output=store.output.url, fingerprint=fingerprint_of(path))
         if (before := known.get(stored.id)) and before.path != path:
             logger.info("The model has moved from %s, and its replies are reused.", before.path)
         if before != now:
             store.write_note(_NOTE, _Known(by_stored_id=known | {stored.id: now}))
+
+
+def stored_fingerprint(stored: ModelSettings, store: Store) -> str:
+    """Of the folder that another output's replies came from. Empty if that cannot be told."""
+    folder = _known(store).get(stored.id) or _Folder(path=stored.id, output="")
+    return folder.fingerprint or (fingerprint_of(folder.path) if Path(folder.path).is_dir() else "")
 
 
 def _known(store: Store) -> dict[str, _Folder]:
@@ -71,10 +77,10 @@ def _has_moved(before: _Folder, path: str, store: Store) -> bool:
     if not before.fingerprint:
         return bool(with_output)
     alone = Path(before.path).name == Path(path).name and not Path(before.path).exists()
-    return bool(with_output or alone) and before.fingerprint == _fingerprint(path)
+    return bool(with_output or alone) and before.fingerprint == fingerprint_of(path)
 
 
-def _fingerprint(folder: str) -> str:
+def fingerprint_of(folder: str) -> str:
     """Of a few blocks of each file, since the weights can take a terabyte."""
     hasher = xxhash.xxh3_128()
     for file in sorted(Path(folder).glob("[!.]*")):

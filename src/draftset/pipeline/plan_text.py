@@ -14,6 +14,10 @@ from draftset.recipe.sampling import has_penalty
 from draftset.store.store import Store
 from draftset.wording import counted
 
+# The filters may name customers.
+_NOT_COMPARED = {"sampling", "gates", "license", "replies", "keep_rotated"}
+_NOT_COMPARED |= {"skip_credentials", "keep_where", "leave_where"}
+
 
 class LastSettings(BaseModel):
     """What each dataset was last generated with."""
@@ -23,8 +27,10 @@ class LastSettings(BaseModel):
 
 
 def describe(plans: dict[str, Plan], recipe: Recipe, model: Model, commands: Commands) -> list[str]:
+    if not plans:
+        return []
     store = next(iter(plans.values())).ledger.store
-    last = _last_settings(store)
+    last = last_settings(store)
     has_work = any(plan.to_generate for plan in plans.values())
     speed = measure_speed(store, recipe.server.concurrency) if has_work else None
     tokens = {n: plan.tokens(speed.typical_reply if speed else None) for n, plan in plans.items()}
@@ -85,18 +91,18 @@ def unit_of(plan: Plan) -> str:
 
 
 def remember_settings(store: Store, ledgers: list[Ledger], recipe: Recipe, model: Model) -> None:
-    datasets = _last_settings(store).datasets | {e.name: _settings(e, recipe) for e in ledgers}
+    datasets = last_settings(store).datasets | {e.name: _settings(e, recipe) for e in ledgers}
     now = LastSettings(template_digest=model.tokenizer.template_digest, datasets=datasets)
     store.write_note("settings", now)
 
 
-def _last_settings(store: Store) -> LastSettings:
+def last_settings(store: Store) -> LastSettings:
     return store.read_note("settings", LastSettings) or LastSettings()
 
 
 def _settings(ledger: Ledger, recipe: Recipe) -> dict[str, Any]:
     sampling = ledger.sampling
-    shape = ledger.settings.model_dump(exclude={"sampling", "gates", "license"})
+    shape = ledger.settings.model_dump(exclude=_NOT_COMPARED)
     shape |= recipe.model_dump(include={"seed", "use_imported"})
     return ledger.keys.settings | sampling.values | {"max_tokens": sampling.max_tokens} | shape
 

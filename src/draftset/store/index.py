@@ -6,7 +6,7 @@ found to be superseded, so it grows with the live replies and not with the night
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -41,6 +41,9 @@ class Index:
     def repeats(self) -> int:
         """Attempts beyond each call's first."""
         return len(self) - len(self._by_key)
+
+    def keys(self) -> KeysView[str]:
+        return self._by_key.keys()
 
     def attempts(self, key: str) -> Sequence[IndexedAttempt]:
         """Oldest first."""
@@ -104,9 +107,10 @@ class Index:
                 for name, column in zip(_INDEXED.names, batch.columns, strict=True)
             ]
             for attempt in map(IndexedAttempt, *columns):
-                self._insert(attempt)
+                self.insert(attempt)
 
-    def _insert(self, attempt: IndexedAttempt) -> None:
+    def insert(self, attempt: IndexedAttempt) -> None:
+        """By itself, it is for one that no segment has: it is never saved."""
         known = self._by_key.get(attempt.key)
         if known is None:
             self._by_key[attempt.key] = (attempt,)
