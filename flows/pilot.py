@@ -20,7 +20,7 @@ from draftset.pipeline.speed import measure_speed
 
 async def pilot(run: Run, tasks: Conductor) -> None:
     async with Servers(run) as servers:
-        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
         ledgers = await tasks.one(select, prepared, run)
         await tasks.each(resplit, to_rerun(ledgers, run), run.model)
         plans = await tasks.each(plan, to_plan(ledgers, run), run)

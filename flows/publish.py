@@ -15,10 +15,10 @@ from draftset.pipeline.run import Run
 
 
 async def publish(run: Run, tasks: Conductor) -> None:
-    prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+    prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
     ledgers = await tasks.one(select, prepared, run)
     files = {name: ledgers[name] for name in run.order.files}
-    await tasks.each(import_replies, files, run.recipe, run.model.tokenizer)
+    await tasks.each(import_replies, files, run)
 
     async with Publisher(run) as publisher:
         accounts = await tasks.each(gate, publisher.ledgers, run.model, run.commands)

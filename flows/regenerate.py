@@ -10,8 +10,9 @@ from draftset.gates.gate import gate
 from draftset.gates.resplit import resplit
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.order import Order
-from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan, to_rerun
+from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan, to_rerun, to_take
 from draftset.pipeline.publisher import Publisher, tokenize
+from draftset.pipeline.recorded import take_replies
 from draftset.pipeline.run import Run
 from draftset.pipeline.servers import Servers
 from draftset.pipeline.upkeep import merge, tidy
@@ -19,8 +20,9 @@ from draftset.pipeline.upkeep import merge, tidy
 
 async def regenerate(run: Run, tasks: Conductor) -> None:
     async with Servers(run) as servers:
-        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
         ledgers = await tasks.one(select, prepared, run)
+        await tasks.each(take_replies, to_take(ledgers, run), run)
         await tasks.each(resplit, to_rerun(ledgers, run), run.model)
         plans = await tasks.each(plan, to_plan(ledgers, run), run)
         if await announce(plans, run):

@@ -18,3 +18,8 @@ def canonical(*parts: object) -> bytes:
 
 def digest_of(canonical_text: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(canonical_text)
+
+
+def opening_of(question: str) -> int:
+    """It decides a conversation's side of the validation split."""
+    return xxhash.xxh3_64_intdigest(question.strip().encode())

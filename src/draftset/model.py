@@ -16,7 +16,8 @@ class Model:
         self.family = self.tokenizer.family
         self.control_tokens = self.tokenizer.control_tokens
         server = recipe.server
-        if not (server.attaches or server.launches):
+        generates = not recipe.recorded or len(recipe.recorded) < len(recipe.datasets)
+        if generates and not (server.attaches or server.launches):
             self.tokenizer.require_template(
                 "the embedded engine", "Give the recipe a server: `server.urls` or `server.python`."
             )

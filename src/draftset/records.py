@@ -29,7 +29,17 @@ CONTEXT_MARGIN = 6
 OWN_REQUEST = "draftset-"
 
 
-class Conversation(Struct, frozen=True):
+class Recorded(Struct, frozen=True, array_like=True):
+    """A call whose reply the source holds, and where."""
+
+    digest: str
+    file: int
+    at: int
+    tokens: int
+    extends: bool  # it is known to, before it is read
+
+
+class Conversation(Struct, frozen=True, omit_defaults=True):
     """One source row as OpenAI-style messages, its recorded answers and tool results included.
 
     {"role": "system" | "user", "content": str}
@@ -39,12 +49,17 @@ class Conversation(Struct, frozen=True):
 
     Each tool is {"type": "function", "function": {"name", "description", "parameters"}}.
     `digest` hashes what the model will be shown, so it leaves out answers that get replaced.
+
+    With recorded replies it has `recorded` and `opening` instead of messages and tools.
     """
 
     sample_id: str
     digest: str
     messages: list[Message]
     tools: list[Tool]
+    recorded: list[Recorded] = []
+    opening: int = 0  # the hash of its first question
+    asked: list[int] = []  # from a log: the calls that were made, each after so many messages
 
 
 class Call(Struct, frozen=True):
@@ -86,6 +101,10 @@ class Reply(Struct, frozen=True, eq=False):
     @classmethod
     def failed(cls, finish_reason: FinishReason, error: str, context_limit: int = 0) -> "Reply":
         return cls(finish_reason, NO_IDS, NO_IDS, error=error, context_limit=context_limit)
+
+    def extends(self, earlier: "Reply") -> bool:
+        row = np.concatenate([earlier.prompt_ids, earlier.output_ids])
+        return np.array_equal(self.prompt_ids[: len(row)], row)
 
     def cut_by(self, call: Call, context: int) -> int:
         """The server's `context` if the reply ends short of both a stop token and `max_tokens`."""

@@ -13,6 +13,7 @@ from draftset.pipeline.prompts import prepare, select
 from draftset.pipeline.run import Run
 from draftset.pipeline.state import read_state
 from draftset.prompts.selection import prune
+from draftset.recorded.dataset import tidy_catalogs
 from draftset.store.merging import Merge
 from draftset.store.store import Store
 from draftset.wording import counted
@@ -57,6 +58,7 @@ def compact_store(output: str, *, drop_unused: bool, dry_run: bool) -> None:
         if run:
             store.index(run.rules).save()
             prune([each.selection for each in run.results.ledgers.values()], store.output)
+            tidy_catalogs(run.recipe, run.model, store.output, drops_unused=True)
             store.folder.remove("scratch")
         store.clear_drafts(at_once=True)
         merged = f"The store had {_size(before)}, and has {_size(store.snapshot())}."
@@ -65,7 +67,7 @@ def compact_store(output: str, *, drop_unused: bool, dry_run: bool) -> None:
 
 async def _find_unused(run: Run) -> Unused:
     tasks = Conductor(run.brake)
-    prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+    prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
     ledgers = await tasks.one(select, prepared, run)
     run.results.shrinkage.check_before_removing()
     return Unused.find(run.store, ledgers.values())

@@ -8,15 +8,18 @@ from typing import Any
 import msgspec
 
 from draftset.digest import digest
+from draftset.errors import InputError
 from draftset.exports.card import CARD
 from draftset.exports.destination import Staging
 from draftset.ledger.turns import assistant_message
+from draftset.recorded.prepare import IN_IDS
 from draftset.records import Attempt, Message
 from draftset.release.reader import Release
 
 
 def write_messages(release: Release, datasets: Sequence[str], files: Staging) -> Counter[str]:
     """One line a conversation, in OpenAI's form, with `reasoning_content` in the model's turns."""
+    _require_messages(release, datasets)
     lines = Counter[str]()
     with files.file("messages.jsonl").open("wb") as file:
         for dataset in datasets:
@@ -28,6 +31,7 @@ def write_messages(release: Release, datasets: Sequence[str], files: Staging) ->
 
 def write_raw(release: Release, datasets: Sequence[str], files: Staging) -> Counter[str]:
     """One line a reply, in the form that `draftset import` reads."""
+    _require_messages(release, datasets)
     lines = Counter[str]()
     for dataset in datasets:
         with files.file(f"{folder_name(dataset)}/raw_responses.jsonl").open("wb") as file:
@@ -42,6 +46,15 @@ def folder_name(dataset: str) -> str:
     if re.fullmatch(r"\w[\w.-]{,60}", dataset) and dataset != CARD:
         return dataset
     return "-".join([*re.findall(r"\w+", dataset[:50]), digest(dataset)[:8]])
+
+
+def _require_messages(release: Release, datasets: Sequence[str]) -> None:
+    for name in datasets:
+        if release.manifest.datasets[name].source.get("replies") == IN_IDS:
+            raise InputError(
+                f"{name} was recorded as token ids, so its messages are not known.\n"
+                "  Export it in a trainer's format, or name the other datasets with --dataset."
+            )
 
 
 def _conversation(dataset: str, attempt: Attempt) -> dict[str, Any]:

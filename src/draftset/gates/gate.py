@@ -26,7 +26,7 @@ def gate(ledger: Ledger, model: Model, commands: Commands) -> Account:
     unfit = {why: read(head) for why, head in tally.unfit.items()}
     lines = _failure(ledger, model, account, rejects, unfit)
     if lines and (rejects or unfit):
-        lines.append(commands.after_rejects(ledger.name, can_rerun=not ledger.keys.are_imported))
+        lines.append(commands.after_rejects(ledger.name, can_rerun=not ledger.keys.are_given))
     examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
     # With no gate failed, a failure is about the dataset as a whole.
     rows_pass = account.rows_pass and not (lines and all(each.passed for each in account.gates))
@@ -79,7 +79,14 @@ def _symptom(gate: Gate, account: Account) -> str:
 
 
 def _blame(ledger: Ledger, model: Model, gate: Gate, rejects: list[Attempt]) -> str:
-    if ledger.keys.are_imported:
+    if ledger.settings.is_recorded:
+        cause = rejects[0].reply.error or "it holds these replies, and none is sampled again"
+        hint = " If they were made without thinking, set its `sampling: {thinking: false}`."
+        return (
+            f"The source is at fault: {cause}. To publish the others, raise this dataset's "
+            f"`gates.{gate.reason}`."
+        ) + hint * (gate.reason == "empty_reasoning" and not rejects[0].reply.exact)
+    if ledger.keys.are_given:
         cause = rejects[0].reply.error or "these replies cannot be mended from their text"
         return (
             f"The file is at fault: {cause}. To publish the others, import it with a recipe that "

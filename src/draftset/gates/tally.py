@@ -82,7 +82,7 @@ class Tally:
 
     def _sampling(self) -> dict[str, object]:
         sampling, keyed = self._ledger.sampling, self._ledger.keys.sampling
-        if self._ledger.keys.are_imported:  # what those were sampled with is not known
+        if self._ledger.keys.are_given:  # what those were sampled with is not known
             return keyed
         return (
             keyed
@@ -195,7 +195,7 @@ class Tally:
 
 
 def _outcome(walks: list[Walk]) -> str:
-    if any(walk.steps and not walk.steps[0].reason for walk in walks):
+    if any(not step.reason for walk in walks for step in walk.steps):
         return "kept"
     return "pending" if any(walk.missing_key for walk in walks) else walks[0].steps[0].reason
 

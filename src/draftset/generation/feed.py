@@ -9,8 +9,6 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from draftset.clock import Clock
 from draftset.errors import DraftsetError
 from draftset.families.family import Family
@@ -26,7 +24,7 @@ from draftset.ledger.ledger import Ledger, by_sample
 from draftset.ledger.lookup import UNFIT
 from draftset.ledger.redo import Redo, is_cut_by_the_server
 from draftset.ledger.walk import Walk
-from draftset.records import Attempt, Reply
+from draftset.records import Attempt
 from draftset.store.attempts import AttemptHead, IndexedAttempt, PackedAttempt, pack
 from draftset.store.beginnings import Beginning
 from draftset.store.disowned import Period, parts
@@ -241,7 +239,7 @@ class Feed:
             created=now,
             # As if all of it had been made now, since speeds are read from this.
             seconds=(now - started) * max(1, tokens / max(1, tokens - tries.reused_tokens)),
-            extends=previous is not None and _extends(reply, previous.reply),
+            extends=previous is not None and reply.extends(previous.reply),
             origin=tries.origin,
         )
         self._save(packed := pack(attempt, ledger.rules))
@@ -290,11 +288,6 @@ class Feed:
             if bias := describe_bias(self._ledger.name, self._tries.cut_off, calls):
                 logger.warning("%s", bias)
                 self._tries = None
-
-
-def _extends(reply: Reply, earlier: Reply) -> bool:
-    row = np.concatenate([earlier.prompt_ids, earlier.output_ids])
-    return np.array_equal(reply.prompt_ids[: len(row)], row)
 
 
 async def _read_ahead(items: Iterator[_Missing]) -> AsyncIterator[_Missing]:

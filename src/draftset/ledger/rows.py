@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from draftset.ledger.walk import Walk
+from draftset.ledger.walk import Step, Walk
 from draftset.store.attempts import AttemptHead
 
 
@@ -23,14 +23,19 @@ class Row(NamedTuple):
 
 def rows_of(walk: Walk) -> Iterator[Row]:
     """Of the version that is given, which for a release is the standing one."""
-    kept = [step for step in walk.steps if not step.reason]
-    spans: list[tuple[int, int]] = []
-    exact = True
-    for position, (turn, _, attempt, *_) in enumerate(kept, 1):
-        spans.append((attempt.prompt_tokens, attempt.prompt_tokens + attempt.output_tokens))
-        exact = exact and attempt.exact
-        if position == len(kept) or not kept[position].attempt.extends:
-            yield Row(
-                f"{walk.conversation.digest}-{walk.sample}-{turn}", turn, attempt, spans, exact
-            )
-            spans, exact = [], True
+    recorded, kept = walk.conversation.recorded, list[Step]()
+    for step in walk.steps:
+        if kept and not (step.attempt.extends or (recorded and recorded[step.turn].extends)):
+            yield _row(walk, kept)
+            kept = []
+        if not step.reason:
+            kept.append(step)
+    if kept:
+        yield _row(walk, kept)
+
+
+def _row(walk: Walk, kept: list[Step]) -> Row:
+    attempts, turn = [step.attempt for step in kept], kept[-1].turn
+    spans = [(each.prompt_tokens, each.prompt_tokens + each.output_tokens) for each in attempts]
+    name = f"{walk.conversation.digest}-{walk.sample}-{turn}"
+    return Row(name, turn, attempts[-1], spans, all(each.exact for each in attempts))

@@ -25,11 +25,15 @@ class Turns(Protocol):
 
 def turns_of(conversation: Conversation, settings: DatasetSettings) -> list[Turns]:
     """One for each run of calls that needs no other's replies."""
+    if conversation.recorded:
+        return [RecordedCalls(len(conversation.recorded))]
     source = conversation.messages
-    if settings.history != "recorded":
+    if settings.history != "recorded" and not conversation.asked:
         return [RegeneratedTurns(source, settings.max_turns)]
-    points = _spread(_answer_points(source), settings.max_turns)
-    return [RecordedTurn(source, *point) for point in points]
+    points = answer_points(source)
+    if asked := set(conversation.asked):
+        points[:-1] = [point for point in points[:-1] if point[1] in asked]
+    return [RecordedTurn(source, *point) for point in _spread(points, settings.max_turns)]
 
 
 class RegeneratedTurns:
@@ -61,7 +65,7 @@ class RegeneratedTurns:
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
         if previous is None:
             context = filter(is_context, self._source[: self._opening])
-            return [*_as_recorded(list(context), family), *self._inputs]
+            return [*as_recorded(list(context), family), *self._inputs]
         history = previous.call.messages
         made_before = sum(len(message.get("tool_calls", ())) for message in history)
         answer = assistant_message(previous, family.tool_call_id, made_before)
@@ -115,7 +119,27 @@ class RecordedTurn:
         return self
 
     def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
-        return _as_recorded(self._source[: self._end], family)
+        return as_recorded(self._source[: self._end], family)
+
+
+class RecordedCalls:
+    """The source has every reply, so each stands or falls by itself, and no call is ever made."""
+
+    chained = False
+
+    def __init__(self, count: int) -> None:
+        self.turn = 0
+        self._count = count
+
+    def advance(self, called: Sequence[str], cut: bool) -> bool:
+        self.turn += 1
+        return self.turn < self._count
+
+    def restarted(self) -> Turns:
+        return RecordedCalls(self._count)
+
+    def messages(self, previous: Attempt | None, family: Family) -> list[Message]:
+        return []
 
 
 def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Message:
@@ -136,7 +160,7 @@ def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Messa
     return message
 
 
-def _as_recorded(source: list[Message], family: Family) -> list[Message]:
+def as_recorded(source: list[Message], family: Family) -> list[Message]:
     """Kimi's template prints a call's id in place of its name, so the id's form matters."""
     ids: dict[str, str] = {}
     messages = []
@@ -165,7 +189,7 @@ def _call_id(form: str, name: str, index: int) -> str:
     return form.replace("{index}", str(index)).replace("{name}", name)
 
 
-def _answer_points(source: list[Message]) -> list[tuple[int, int]]:
+def answer_points(source: list[Message]) -> list[tuple[int, int]]:
     """(turn, messages before it). A question with no recorded answer still counts as a turn, so
     that turn 0 is the same call under either kind of history."""
     points: list[tuple[int, int]] = []

@@ -126,9 +126,11 @@ class Walk:
         return not self.missing_key, self._is_whole, self._rows
 
     def _follow(self, fresh: AttemptHead | None) -> None:
-        lookup = self._lookup
+        lookup, recorded = self._lookup, self.conversation.recorded
         while True:
             call = self.conversation.digest, self.sample, self.turns.turn, self.parent
+            if recorded:
+                call = recorded[self.turns.turn].digest, 0, 0, None
             self.missing_key, attempts = lookup.attempts(*call)
             attempts = [*attempts, fresh] if fresh else attempts
             self.begun = None if fresh else lookup.beginning(self.missing_key)
@@ -146,7 +148,8 @@ class Walk:
             reasons = lookup.reason(attempts[0]), newest_reason
             self.steps.append(Step(self.turns.turn, key, current, reason, attempts, *reasons))
             called = current.called.split("\n") if current.called else []
-            if reason or not self.turns.advance(called, current.finish_reason == "length"):
+            is_cut = current.finish_reason == "length"
+            if (reason and not recorded) or not self.turns.advance(called, is_cut):
                 return
 
     def _is_due(self, current: AttemptHead, attempts: Sequence[AttemptHead], reason: str) -> bool:

@@ -3,7 +3,8 @@
 from tempfile import TemporaryDirectory
 
 from draftset.pipeline.conductor import Conductor
-from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan
+from draftset.pipeline.prompts import announce, plan, prepare, select, to_plan, to_take
+from draftset.pipeline.recorded import foresee_replies
 from draftset.pipeline.run import Run
 from draftset.storage import Folder
 from draftset.store.store import Store
@@ -15,6 +16,7 @@ async def dry_run(run: Run, tasks: Conductor) -> None:
             run.store.journal.copy_to_segments()
         else:
             run.store = Store(Folder(scratch, run.store.output.options))
-        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store)
+        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
         ledgers = await tasks.one(select, prepared, run)
+        await tasks.each(foresee_replies, to_take(ledgers, run))
         await announce(await tasks.each(plan, to_plan(ledgers, run), run), run)

@@ -59,8 +59,11 @@ class Order(BaseModel, frozen=True):
             raise InputError(
                 f"There is no dataset {unknown[0]!r}. The recipe has {', '.join(recipe.datasets)}."
             )
-        for name in recipe.datasets:
-            fingerprint(recipe, name, [], output)
+        if self.pilot and len(recipe.recorded) == len(recipe.datasets):
+            raise InputError("Every dataset has recorded replies, so there is nothing to pilot.")
+        for name, dataset in recipe.datasets.items():
+            if not dataset.keep_rotated:
+                fingerprint(recipe, name, [], output)
 
     def commands(self, output: Folder) -> Commands:
         # An S3 URL alone would lack the recipe's endpoint and keys.

@@ -8,8 +8,10 @@ from draftset.generation.progress import Phase, Progress
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.redo import Redo
 from draftset.model import Model
+from draftset.pipeline.order import Order
 from draftset.pipeline.plan import Plan, plan_of
 from draftset.pipeline.plan_text import describe, describe_skips, why_replies_start_again
+from draftset.pipeline.recorded import prepare_with_replies
 from draftset.pipeline.run import Run
 from draftset.pipeline.shrink import Shrinkage
 from draftset.prompts import prepare as preparing
@@ -23,7 +25,9 @@ from draftset.store.store import Store
 logger = logging.getLogger(__name__)
 
 
-def prepare(name: str, recipe: Recipe, model: Model, store: Store) -> Prepared:
+def prepare(name: str, recipe: Recipe, model: Model, store: Store, order: Order) -> Prepared:
+    if name in recipe.recorded:
+        return prepare_with_replies(name, recipe, model, store, order)
     return preparing.prepare(recipe, name, model.control_tokens, store.output)
 
 
@@ -49,6 +53,8 @@ def _ledger(selection: Selection, run: Run) -> Ledger:
     name, recipe, is_import = selection.dataset, run.recipe, bool(run.order.files)
     sampling = run.model.samplings[name]
     imported = Keys.imported(run.stored_model, sampling)
+    keys = imported if is_import else Keys.generated(run.stored_model, sampling)
+    is_recorded = name in recipe.recorded
     return Ledger(
         selection=selection,
         settings=recipe.datasets[name],
@@ -56,20 +62,27 @@ def _ledger(selection: Selection, run: Run) -> Ledger:
         gates=recipe.gates_of(name),
         store=run.store,
         rules=run.rules,
-        keys=imported if is_import else Keys.generated(run.stored_model, sampling),
-        stand_ins=imported if recipe.use_imported and not is_import else None,
+        keys=Keys.recorded(run.stored_model) if is_recorded else keys,
+        stand_ins=imported if recipe.use_imported and not (is_import or is_recorded) else None,
         pilot=run.order.pilot,
     )
 
 
 def to_rerun(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
-    return {name: ledger for name, ledger in ledgers.items() if name in run.order.only}
+    names = set(run.order.only).difference(run.recipe.recorded)
+    return {name: ledger for name, ledger in ledgers.items() if name in names}
 
 
 def to_plan(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
     """A dataset that has failed its shrink gate gets no GPU time."""
-    wanted, failed = to_rerun(ledgers, run) or ledgers, run.results.shrinkage.failures
-    return {name: ledger for name, ledger in wanted.items() if name not in failed}
+    unplanned = {*run.results.shrinkage.failures, *run.recipe.recorded}
+    names = set(run.order.only or ledgers) - unplanned
+    return {name: ledger for name, ledger in ledgers.items() if name in names}
+
+
+def to_take(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
+    """Also in a rerun of another, whose release needs them whole."""
+    return {name: ledgers[name] for name in run.recipe.recorded}
 
 
 def plan(ledger: Ledger, run: Run) -> Plan:

@@ -15,7 +15,7 @@ from draftset.generation.brake import Brake
 from draftset.generation.progress import Phase
 from draftset.model import Model
 from draftset.pipeline.conductor import Conductor
-from draftset.pipeline.imports import import_recipe
+from draftset.pipeline.import_recipe import import_recipe
 from draftset.pipeline.log import keeping_a_log
 from draftset.pipeline.moved_model import remember_folder, stored_model
 from draftset.pipeline.order import Order
@@ -71,6 +71,12 @@ class Run:
     @property
     def names(self) -> dict[str, str]:
         return {name: name for name in self.recipe.datasets}
+
+    def check(self) -> None:
+        """For a thread that writes to the store, and so outlives a stage that is stopped."""
+        if self.brake.reason:
+            raise self.brake.reason
+        self.lease.check()
 
     async def perform(self, flow: Flow, tasks: Conductor) -> Summary:
         """However the flow ends, its replies are sealed and its state says how."""

@@ -10,6 +10,7 @@ from draftset.ledger.uses import superseded_in
 from draftset.pipeline.compaction import Unused, rewrite
 from draftset.pipeline.run import Run
 from draftset.prompts.selection import prune
+from draftset.recorded.dataset import tidy_catalogs
 from draftset.store.merging import Merge
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,9 @@ def _tidy(run: Run) -> None:
             index.retire(superseded_in(ledgers))
         index.save()
         prune([ledger.selection for ledger in ledgers], store.output)
+        if not run.order.changes_recipe:
+            drops = run.recipe.output.drop_unused and not run.results.shrinkage.failures
+            tidy_catalogs(run.recipe, run.model, store.output, drops_unused=drops)
         store.clear_drafts()
 
 
@@ -66,9 +70,7 @@ def _drop_unused(run: Run) -> None:
 
 def _check(run: Run, other: Callable[[], None] = lambda: None) -> Callable[[], None]:
     def check() -> None:
-        if run.brake.reason:  # this thread outlives a stage that is stopped
-            raise run.brake.reason
-        run.lease.check()
+        run.check()
         other()
 
     return check

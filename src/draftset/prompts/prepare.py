@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
 import xxhash
 import zstandard
 from pydantic import BaseModel, ValidationError
@@ -17,6 +18,7 @@ from draftset.prompts.notes import Notes
 from draftset.prompts.ordering import Ordering
 from draftset.prompts.reading import RowCounts, read_located
 from draftset.prompts.screening import Screen
+from draftset.prompts.sessions import Sessions
 from draftset.prompts.shelf import Shelf
 from draftset.prompts.skips import printable
 from draftset.prompts.sources import files_left_out, locate
@@ -27,8 +29,9 @@ from draftset.records import Conversation
 from draftset.storage import Folder
 
 # Raise it when a row would be read or stored differently: every source is then read again.
-RULES_VERSION = 3
+RULES_VERSION = 4
 _BUFFER = 1 << 20
+_SCREENING = {"keep_where", "leave_where", "skip_credentials"}
 # Level 1 with a small table: up to twice as fast, for a file that is a sixth larger. Its
 # thread compresses while the next rows are fetched.
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
@@ -61,13 +64,13 @@ class Prepared(BaseModel, frozen=True):
 
 def fingerprint(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> str:
     """Changes when preparing or selecting could give another result. Reads no row."""
-    with _naming(name):
+    with naming(name):
         preparation = _Preparation(recipe, name, control_tokens, output)
         return digest(preparation.key, preparation.settings.limit)
 
 
 def stored(recipe: Recipe, name: str, control_tokens: list[str], output: Folder) -> Prepared | None:
-    with _naming(name):
+    with naming(name):
         return _Preparation(recipe, name, control_tokens, output).stored()
 
 
@@ -75,17 +78,36 @@ def prepare(
     recipe: Recipe, name: str, control_tokens: list[str], output: Folder, *, spare: int = 0
 ) -> Prepared:
     """`spare` asks for that many more rows past the limit, to stand in for duplicates."""
-    with _naming(name):
+    with naming(name):
         preparation = _Preparation(recipe, name, control_tokens, output, spare)
         return preparation.stored() or preparation.run()
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except DraftsetError as error:
         raise type(error)(f"Dataset {name}: {error}") from error
+
+
+def stored_as(key: str, shelf: Shelf) -> Prepared | None:
+    try:
+        prepared = Prepared.model_validate_json(shelf.folder.read(f"{key}.prepared") or "")
+    except ValidationError:
+        return None
+    return prepared if shelf.holds(prepared.files) else None
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with TemporaryDirectory(prefix="draftset-") as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise TransientError(
+            f"Cannot keep temporary files: {error}\n  Make room, or point TMPDIR elsewhere."
+        ) from error
 
 
 class _Preparation:
@@ -108,25 +130,16 @@ class _Preparation:
             files_left_out(self._source),
             [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
             [self.settings.history, str(self._seed), self._depth, self._control_tokens],
+            [self.settings.keeps_logged_answers, self.settings.model_dump(include=_SCREENING)],
         )
 
     def stored(self) -> Prepared | None:
-        try:
-            record = self._shelf.folder.read(f"{self.key}.prepared")
-            prepared = Prepared.model_validate_json(record or "")
-        except ValidationError:
-            return None
-        return prepared if self._shelf.holds(prepared.files) else None
+        return stored_as(self.key, self._shelf)
 
     def run(self) -> Prepared:
         collect_seldom()  # a Dask worker has no run that would have asked for it
-        try:
-            with TemporaryDirectory(prefix="draftset-") as scratch:
-                prepared = self._prepare_in(Path(scratch))
-        except OSError as error:
-            raise TransientError(
-                f"Cannot keep temporary files: {error}\n  Make room, or point TMPDIR elsewhere."
-            ) from error
+        with scratch_folder() as scratch:
+            prepared = self._prepare_in(scratch)
         self._shelf.folder.write(f"{self.key}.prepared", prepared.model_dump_json().encode())
         return prepared
 
@@ -135,11 +148,12 @@ class _Preparation:
         notes = Notes(self._source)
         with (scratch / "spool").open("w+b", buffering=_BUFFER) as spool:
             ordering = Ordering(spool, self._seed, self._depth)
-            counts = self._read_into(ordering, scratch / "skips", facts, notes)
-            held = _write_rows(ordering, scratch / "rows", scratch / "index")
+            counts = self._read_into(ordering, scratch, facts, notes)
+            held = write_rows(ordering, scratch / "rows", scratch / "index")
         distinct = ordering.distinct()
         skipped = {**counts.skipped, "duplicate": counts.read - counts.skipped.total() - distinct}
         source = {"source": printable(self.settings.source), **self._source.provenance()}
+        source |= {"log": notes.log} if notes.log else {}
         return Prepared(
             key=self.key,
             source=source | ({"license": self.settings.license} if self.settings.license else {}),
@@ -158,22 +172,35 @@ class _Preparation:
                 source=source["source"],
                 files=facts,
                 unlisted=self._source.unlisted(),
+                is_log=bool(notes.log),
             ),
         )
 
     def _read_into(
-        self, ordering: Ordering, skips_path: Path, facts: dict[str, FileFacts], notes: Notes
+        self, ordering: Ordering, scratch: Path, facts: dict[str, FileFacts], notes: Notes
     ) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
         screen = Screen(self._control_tokens, evaluations)
         counts = RowCounts(self.settings.source)
-        with skips_path.open("w", encoding="utf-8") as skips:
+        with (
+            (scratch / "skips").open("w", encoding="utf-8") as skips,
+            (scratch / "calls").open("w+b") as calls,
+        ):
+            sessions = Sessions(calls)
             readings = read_located(self._source, self.settings, facts, notes)
-            for place, _, outcome, _, whole in screen(readings):
+            for place, _, outcome, _, whole, is_logged in screen(readings):
                 counts.count(place, outcome)
-                if isinstance(outcome, Conversation):
-                    ordering.add(outcome, whole)
+                if not isinstance(outcome, Conversation):
+                    skips.write(f"{place}: {outcome}\n")
+                elif is_logged:
+                    sessions.add(place, outcome, whole)
                 else:
+                    ordering.add(outcome, whole)
+            for place, outcome in sessions.folded():
+                if isinstance(outcome, Conversation):
+                    ordering.add(outcome, msgspec.json.encode(outcome))
+                else:
+                    counts.leave_out(place, outcome)
                     skips.write(f"{place}: {outcome}\n")
         counts.check()
         return counts
@@ -183,7 +210,7 @@ def _reading_settings(settings: SourceSettings) -> str:
     return ascii(settings.model_dump(include=set(SourceSettings.model_fields)))
 
 
-def _write_rows(ordering: Ordering, rows_path: Path, index_path: Path) -> int:
+def write_rows(ordering: Ordering, rows_path: Path, index_path: Path) -> int:
     count = 0
     compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
     with compressor.stream_writer(rows_path.open("wb")) as rows, index_path.open("wb") as index:

@@ -66,6 +66,8 @@ def select(
     for name, limit in limits.items():
         dataset = prepared[name]
         if not shelf.holds(dataset.files):
+            if recipe.datasets[name].is_recorded:
+                raise shelf.damaged(dataset.rows)
             dataset = prepare(recipe, name, control_tokens, output)
         index, taken = _take(shelf, dataset, limit, earlier)
         if taken.sum() != limit and dataset.held < dataset.distinct:

@@ -35,6 +35,10 @@ _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|requirements)\.txt")
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
+class NothingThere(InputError):
+    """The place can be looked into, and has no file to read."""
+
+
 class Source(Protocol):
     def stamp(self) -> object:
         """Changes when the content may have. Reads no row."""
@@ -104,7 +108,7 @@ def _nothing_at(source: str) -> InputError:
     advice = f"Check the path. Prompts are read from {', '.join(FORMATS)} files."
     if looks_like_hub_id(source):
         advice += f"\n  It is not taken for a Hub id, as {source.partition('/')[0]} exists here."
-    return InputError(f"Found no prompt file at {source}\n  {advice}")
+    return NothingThere(f"Found no prompt file at {source}\n  {advice}")
 
 
 def _read_local(name: str) -> bytes | None:

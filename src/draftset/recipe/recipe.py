@@ -72,6 +72,11 @@ class Recipe(Settings):
         """What is safe to keep in the output: `server.env` may hold secrets."""
         return self.model_copy(update={"server": RecipeServer()})
 
+    @property
+    def recorded(self) -> list[str]:
+        """The datasets that bring their replies with them."""
+        return [name for name, each in self.datasets.items() if each.is_recorded]
+
     def gates_of(self, dataset: str) -> GateSettings:
         return overlay(self.gates, self.datasets[dataset].gates)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import xxhash
 from pydantic import BaseModel
 
+from draftset.digest import opening_of
 from draftset.records import Conversation
 from draftset.release.reader import Split
 
@@ -41,8 +42,9 @@ class Layout(BaseModel, frozen=True):
 
     def place(self, conversation: Conversation, row_id: str) -> Place:
         """All that begins with one question falls on one side, whatever its dataset or night."""
-        question = next(m["content"] for m in conversation.messages if m["role"] == "user")
+        questions = (m["content"] for m in conversation.messages if m["role"] == "user")
+        opening = conversation.opening if conversation.recorded else opening_of(next(questions))
         order = xxhash.xxh3_64_intdigest(row_id.encode())
-        if xxhash.xxh3_64_intdigest(question.strip().encode()) < self.validation * 2**64:
+        if opening < self.validation * 2**64:
             return Place(self.train_shards + (order * self.validation_shards >> 64), order)
         return Place(order * self.train_shards >> 64, order)

@@ -22,9 +22,18 @@ class Keys:
         """Imported replies record no sampling, so they are kept apart from generated ones."""
         return cls(model, {"imported": True, "thinking": sampling.thinking})
 
+    @classmethod
+    def recorded(cls, model: ModelSettings) -> "Keys":
+        return cls(model, {"recorded": True})
+
     @property
-    def are_imported(self) -> bool:
-        return "imported" in self.sampling
+    def are_given(self) -> bool:
+        """Whether their replies come from a source, which no run can sample again."""
+        return "imported" in self.sampling or "recorded" in self.sampling
+
+    def of_recorded(self, call: str) -> str:
+        """Such a call is named by its reply too, and by nothing around it."""
+        return self.key(call, 0, 0, "")
 
     def key(self, conversation: str, sample: int, turn: int, follows: str) -> str:
         """`follows` is the digest of the attempt whose reply is in this call's history."""

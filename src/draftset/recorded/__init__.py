@@ -1,0 +1,1 @@
+"""Replies that a source already holds: finding them, folding them, and storing them."""
