@@ -11,7 +11,7 @@ from draftset.families.table import family_named
 from draftset.launch.backends import BACKENDS
 from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
-from tests.rig import ROOT
+from tests.rig import ROOT, needs
 from tests.rig.project import wait_for
 from tests.rig.slurm import cluster  # noqa: F401
 from tests.rig.sshd import gpu_box, sshd  # noqa: F401
@@ -72,6 +72,20 @@ def stand_ins(tmp_path):
 def slurm(cluster):  # noqa: F811
     yield cluster
     cluster.clear()
+
+
+@pytest.fixture
+def login_node(gpu_box, slurm):  # noqa: F811
+    """Its sshd forwards only to 127.0.0.1, and so not to n2."""
+    commands = [gpu_box.home / "bin" / name for name in ("sbatch", "squeue", "scancel", "scontrol")]
+    for each in commands:
+        each.write_text(
+            f'#!/bin/sh\nSLURM_CONF={slurm.config} exec {needs.program(each.name)} "$@"'
+        )
+        each.chmod(0o755)
+    yield gpu_box
+    for each in commands:
+        each.unlink()
 
 
 @pytest.fixture

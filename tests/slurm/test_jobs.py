@@ -54,6 +54,12 @@ def test_what_cannot_work_is_refused_before_it_is_queued(site, slurm, server, wo
     assert slurm.queue() == {}
 
 
+def test_a_time_over_one_partitions_limit_is_taken_if_another_allows_it(site):
+    ours = site(slurm={"partition": "short,main", "time": "1h"})
+    ours.open()
+    assert not look_until(ours, [ours.add()], lambda each: each.since or each.end)[0].end
+
+
 def test_two_nodes_get_their_ranks_and_the_heads_address(site, slurm, stand_ins):
     sglang = site(gpus=2, slurm={"nodes": 2, "options": "--nodelist=n[2-3]"})
     vllm = site(backend="vllm", slurm={"nodes": 2, "options": "--nodelist=n1,n4"})
@@ -274,27 +280,22 @@ def test_many_jobs_take_one_squeue_and_one_scancel_and_leave_few_files(
     assert [path.suffix for path in state.rglob("*") if path.is_file()] == [".log"] * LOGS_KEPT
 
 
-def test_over_ssh_nodes_are_reached_by_tunnels_that_are_mended(gpu_box, site, slurm, request):
-    for name in ("sbatch", "squeue", "scancel", "scontrol"):
-        wrapper = gpu_box.home / "bin" / name
-        wrapper.write_text(f'#!/bin/sh\nSLURM_CONF={slurm.config} exec {needs.program(name)} "$@"')
-        wrapper.chmod(0o755)
-        request.addfinalizer(wrapper.unlink)
-    ours = site(mode="", ssh=gpu_box.behind_jump, slurm={"options": "--nodelist=n1"})
+def test_over_ssh_nodes_are_reached_by_tunnels_that_are_mended(login_node, site, slurm):
+    ours = site(mode="", ssh=login_node.behind_jump, slurm={"options": "--nodelist=n1"})
     assert ours.open() == []
     replicas = look_until(
         ours, [ours.add(), ours.add()], lambda e: e.url and answers(e.url + "/health")
     )
     ports = [
-        json.loads(path.read_text())["port"] for path in gpu_box.home.glob("**/jobs/*/address")
+        json.loads(path.read_text())["port"] for path in login_node.home.glob("**/jobs/*/address")
     ]
     assert len({*ports, *(int(each.url.rpartition(":")[2]) for each in replicas)}) == 4
 
-    gpu_box.link.cut()
+    login_node.link.cut()
     wait_for(lambda: not any(answers(f"{each.url}/health") for each in replicas))
     with pytest.raises(TransientError, match="over ssh"):
         ours.look(replicas)
-    gpu_box.link.restore()
+    login_node.link.restore()
     mended = look_until(ours, replicas, lambda each: answers(f"{each.url}/health"))
     assert [each.url for each in mended] == [each.url for each in replicas]
     assert ours.down() and slurm.queue() == {}

@@ -121,8 +121,11 @@ async def test_a_run_that_fails_gives_the_cause_and_leaves_no_job(
     assert stand_ins.jobs() and slurm.queue() == {} and project.releases() == []
 
 
-def test_jobs_from_server_up_serve_a_run_and_stay_until_server_down(project, stand_ins, slurm):
-    project.set(server=stand_ins.server(replicas=2)).prompts("chat", 20)
+def test_over_ssh_jobs_from_server_up_serve_a_run_and_stay_until_server_down(
+    login_node, project, stand_ins, slurm
+):
+    server = stand_ins.server(replicas=2, ssh=login_node.host, slurm={"options": "--exclude=n2"})
+    project.set(server=server).prompts("chat", 20)
     assert command("server", "up", project.recipe).status == 0
     block_on(project.run_flow())
     jobs = stand_ins.jobs()
@@ -143,7 +146,6 @@ def test_two_replicas_of_real_sglang_yield_a_release(project, slurm):
     assert len(project.rows()) == 60 and slurm.queue() == {}
     logs = project.live_run.launch.site.logs(10_000).values()
     answered = [log.count('POST /generate HTTP/1.1" 200') for log in logs]
-    print(answered)
     assert len(answered) == 2 and min(answered) > 0
 
 

@@ -9,8 +9,8 @@ QUEUED = Replica("a", "job 7", 1)
 RUNNING = Replica("a", "job 7", 1, "n1", since=900, until=2000)
 
 
-def seen(state, reason="None", ended="", before=RUNNING, now=1000):
-    listing = Listing("7", state, reason, "n1", 100, 1000) if state else None
+def seen(state, reason="None", ended="", before=RUNNING, now=1000, partitions="a"):
+    listing = Listing("7", state, reason, "n1", 100, 1000, partitions) if state else None
     return Job("a", "7", ended=ended, listing=listing).as_replica(before, now)
 
 
@@ -23,6 +23,10 @@ def seen(state, reason="None", ended="", before=RUNNING, now=1000):
         (
             {"state": "PENDING", "reason": "QOSMaxWallDurationPerJobLimit", "before": QUEUED},
             End.DIED,
+        ),
+        (
+            {"state": "PENDING", "reason": "BadConstraints", "before": QUEUED, "partitions": "a,b"},
+            None,
         ),
         ({"state": "PENDING", "reason": "BeginTime"}, End.TAKEN),  # requeued
         ({"state": "NODE_FAIL", "ended": "died"}, End.TAKEN),

@@ -148,9 +148,10 @@ class Cluster:
         with contextlib.suppress(TransientError):  # a full quota, which `add` will tell of
             self._login.try_request(self._script.options(), self._script.text())
         # Slurm takes such a job, and lets it wait for ever.
-        limits = self._login.time_limits(self._slurm.partition) if self._slurm.time else {}
+        needed = self._script.time_needed
+        limits = self._login.time_limits(self._slurm.partition) if needed else {}
         longest = max(limits.values(), default=math.inf)
-        if (self._slurm.time or 0) > longest:
+        if needed > longest:
             raise InputError(
                 f"server.slurm.time is over the {duration(longest)} that the partition "
                 f"{', '.join(limits)} allows.\n"

@@ -43,6 +43,7 @@ class Listing:
     nodes: str
     seconds_used: float
     seconds_left: float
+    partitions: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Job:
             return replace(seen, place=place, end=ending[0], detail=ending[1])
         assert self.listing
         reason = self.listing.reason
-        if self.state in _WAITING and _NEVER.fullmatch(reason):
+        has_choice = "," in self.listing.partitions  # then the reason is that of only one
+        if self.state in _WAITING and _NEVER.fullmatch(reason) and not has_choice:
             cause = f"Slurm will never start it: {reason}.\nChange server.slurm."
             return replace(seen, end=End.DIED, detail=reason, cause=cause)
         if self.state in _WAITING:

@@ -24,7 +24,7 @@ from draftset.recipe.slurm import clock_seconds
 TIMEOUT = 45
 LOGS_KEPT = 50
 _TOKEN = "[0-9a-f]{16}"
-_LISTING = re.compile("(?m)^" + r"([^|\n]*)\|" * 6 + rf".*/jobs/({_TOKEN})/job\.sh")
+_LISTING = re.compile("(?m)^" + r"([^|\n]*)\|" * 7 + rf".*/jobs/({_TOKEN})/job\.sh")
 _FILED = ("record", "id", "kept", "key", "address", "ended")
 _PASSING = re.compile(
     r"(?i)unable to contact|timed out|zero bytes|temporarily|standby|communication"
@@ -117,7 +117,7 @@ class Login:
         said = self._run(
             f"{f'touch -c {hearts}' if beating else ''}\n"
             f'squeue --all --noheader --states=all --user="$(id -u)" --name={self.job_name} '
-            f"--format='%i|%T|%r|%N|%M|%L|%o' || exit\necho {self._boundary}\n"
+            f"--format='%i|%T|%r|%N|%M|%L|%P|%o' || exit\necho {self._boundary}\n"
             'cd "$folder/jobs" 2>/dev/null || exit 0\n'
             f"grep -sH '' {' '.join(f'*/{name}' for name in _FILED)}; true",
             "list the jobs",
@@ -215,11 +215,13 @@ def _id_in(said: str) -> str:
     return found[-1] if found else ""
 
 
-def _listing(number: str, state: str, reason: str, nodes: str, used: str, left: str) -> Listing:
+def _listing(
+    number: str, state: str, reason: str, nodes: str, used: str, left: str, partitions: str
+) -> Listing:
     seconds_left = clock_seconds(left)
     # Slurm calls a negative length INVALID, as it is when a job has run over.
     limit = (0 if left == "INVALID" else math.inf) if seconds_left is None else seconds_left
-    return Listing(number, state, reason, nodes, clock_seconds(used) or 0, limit)
+    return Listing(number, state, reason, nodes, clock_seconds(used) or 0, limit, partitions)
 
 
 def _job(known: Job, files: dict[str, str], listings: list[Listing]) -> Job:

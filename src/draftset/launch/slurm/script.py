@@ -136,6 +136,11 @@ class JobScript:
         parts += [self._server.env, self._server.port, self._slurm.model_dump(), recipes_key]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
+    @property
+    def time_needed(self) -> float:
+        """Of its partition. A QOS may lift that limit, and then only the queue can tell."""
+        return 0 if self._values("--qos", "-q") else self._slurm.time or 0
+
     def trial_flags(self) -> list[str]:
         """Such as the first of several nodes will get."""
         return self._node_flags(self._launch()["across_nodes"])
