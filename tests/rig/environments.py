@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tests.rig import INSTALLED
 
-NAMES = ("sglang-1.0.1", "sglang-0.5.9", "trainers", "templates")
+NAMES = ("sglang-1.0.1", "sglang-0.5.9", "trainers", "templates", "gateway")
 VLLM = "vllm-0.32.0"  # a third party's build, so it is installed only when it is named
 LOCKS = Path(__file__).parent / "locks"
 
@@ -41,6 +41,9 @@ def build(name: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         if name == "templates":
             _install(sys.executable, "--no-deps", "--target", folder, "-r", _lock(name))
+        elif name == "gateway":  # it has no torch, and imports too little to compile it all
+            _uv("venv", "--python", sys.executable, folder)
+            _install(location(name), "--no-deps", "-r", _lock(name))
         else:
             _build_venv(name)
         (folder / "stamp").write_text(_digest(name))

@@ -12,11 +12,15 @@ if TYPE_CHECKING:
 # Some rules take more than linear time on a text that is full of false starts.
 _WINDOW = 128_000
 _OVERLAP = 16_000  # longer than a private key
+_ESCAPES = (b"\\\\", b"\\"), (b"\\n", b"\n"), (b"\\t", b"\t"), (b'\\"', b'"')
 
 
-def credential_in(text: str) -> str:
+def credential_in(text: str | bytes) -> str:
     """The kind of the first one found, such as `github-pat`, or nothing."""
-    data = text.encode(errors="replace")
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    if b"\\" in data:  # in JSON, such as a call's arguments, escapes hide where a key begins
+        for escape, meaning in _ESCAPES:
+            data = data.replace(escape, meaning)
     for start in range(0, max(len(data) - _OVERLAP, 1), _WINDOW - _OVERLAP):
         for finding in _scanner().scan(data[start : start + _WINDOW]):
             if finding.visible:  # the others, such as an account's id, are no secret by themselves

@@ -91,10 +91,10 @@ class SourceFile:
         return tail
 
 
-def bounded_lines(text: IO[str]) -> Iterator[str | None]:
+def bounded_lines(text: IO[str], limit: int = MAX_ROW_SIZE) -> Iterator[str | None]:
     """None stands for a line over the limit, which is passed over without being held."""
-    while line := text.readline(MAX_ROW_SIZE + 1):
-        if len(line) <= MAX_ROW_SIZE:
+    while line := text.readline(limit + 1):
+        if len(line) <= limit:
             yield line
             continue
         while line and not line.endswith("\n"):

@@ -37,6 +37,12 @@ def json_rows(file: SourceFile) -> Rows:
             yield line, too_deep() if is_too_deep(value) else value
 
 
+def line_rows(file: SourceFile, limit: int) -> Rows:
+    """Of any depth, from lines up to that long."""
+    with file.text() as text:
+        yield from _line_rows(text, limit)
+
+
 def rows_span_lines(file: SourceFile) -> bool:
     with file.text() as text:
         head = text.read(_CHUNK)
@@ -44,8 +50,8 @@ def rows_span_lines(file: SourceFile) -> bool:
     return bool((may_be_array and _ARRAY.match(head)) or _SPREAD_OBJECT.match(head))
 
 
-def _line_rows(text: IO[str]) -> Rows:
-    for number, line in enumerate(bounded_lines(text), 1):
+def _line_rows(text: IO[str], limit: int = MAX_ROW_SIZE) -> Rows:
+    for number, line in enumerate(bounded_lines(text, limit), 1):
         if line is None:
             yield number, too_large()
         elif not line.isspace():

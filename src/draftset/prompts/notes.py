@@ -7,11 +7,13 @@ from draftset.records import Conversation
 from draftset.wording import counted
 
 _CALL_AS_TEXT = "</tool_call>"
+_LOGGERS = {"sglang": "SGLang", "litellm": "LiteLLM", "opentelemetry": "OpenTelemetry"}
 
 
 class Notes:
     def __init__(self, source: Source) -> None:
         self.columns = ColumnUse()
+        self.log = ""  # the kind of log that rows are from, if any is
         self._left_out = files_left_out(source)
         self._undeclared = 0  # rows
         self._first_undeclared = ""
@@ -22,7 +24,11 @@ class Notes:
             self._first_undeclared = self._first_undeclared or f"{called} at {place}"
 
     def lines(self) -> list[str]:
-        lines = self.columns.describe()
+        lines = self.columns.describe() if self.columns.written or not self.log else []
+        if self.log:
+            lines.append(
+                f"Read as a log of {_LOGGERS[self.log]}. What its users wrote is not anonymised."
+            )
         if self._undeclared:
             lines.append(
                 f"Undeclared tools are called in {counted(self._undeclared, 'row')}, first "

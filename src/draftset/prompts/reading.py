@@ -4,17 +4,20 @@ import lzma
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
-from draftset.digest import digest_of
+from draftset.digest import digest, digest_of
 from draftset.errors import InputError
 from draftset.prompts import skips
 from draftset.prompts.archives import unpacked
 from draftset.prompts.columnar import arrow_rows, parquet_rows
+from draftset.prompts.credentials import credential_in
 from draftset.prompts.files import (
     FORMATS,
     SHEETS,
@@ -26,10 +29,10 @@ from draftset.prompts.files import (
     format_of,
 )
 from draftset.prompts.filters import RowFilter
-from draftset.prompts.jsonfiles import json_rows
+from draftset.prompts.logs import Record, json_or_log_rows, record_of
 from draftset.prompts.messages import standardise
 from draftset.prompts.notes import Notes
-from draftset.prompts.shapes import Shapes
+from draftset.prompts.shapes import Shapes, Written
 from draftset.prompts.sheets import sheet_rows
 from draftset.prompts.shown import shown_text
 from draftset.prompts.skips import Skip, printable, quoted
@@ -42,6 +45,7 @@ from draftset.records import Conversation
 
 EXAMPLES = 5
 _PATIENCE = 1000  # rows of unknown shape before a source with no other row is given up
+_NO_PROMPT_LOGGED = {"no_content", "health_check", "own_request", "other_call", "failed"}
 _SHAPE_ADVICE = (
     "Name the prompt's column with `columns: {prompt: NAME}`, or make it from several with "
     "`template`."
@@ -62,6 +66,7 @@ class Reading(NamedTuple):
     outcome: Conversation | Skip
     shown: bytes = b""  # what the model is given
     whole: bytes = b""
+    is_logged: bool = False  # it is one call, which a later one may repeat
 
 
 def read(settings: SourceSettings, s3_options: Mapping[str, Any] | None = None) -> Iterator[Entry]:
@@ -78,19 +83,23 @@ def read_located(
     needs_whole: bool = True,
 ) -> Iterator[Reading]:
     """`facts` gains an entry for each file that is read to its end."""
-    reader = RowReader(settings, notes or Notes(source), needs_whole=needs_whole)
+    notes = notes or Notes(source)
+    reader = RowReader(settings, notes, needs_whole=needs_whole)
     for file in unpacked(source.files()):
         name = printable(file.name)
         rows, first, value = 0, "", None
         for line, value in reader.values(file):
             reading = reader.read(f"{name}:{line}", value)
-            if not first and isinstance(reading.outcome, Conversation):
+            if not first and notes.log:  # two of its files may well begin with the same prompt
+                first = digest(ascii(reading.row)) if reading.row else ""
+            elif not first and isinstance(reading.outcome, Conversation):
                 first = reading.outcome.digest
             rows += 1
             yield reading
         if facts is not None:
             with naming_faults(name):
-                facts[name] = FileFacts.of(file, rows, first, isinstance(value, Skip))
+                ends_unparsed = isinstance(value, Skip) and value.reason not in skips.SOUND
+                facts[name] = FileFacts.of(file, rows, first, ends_unparsed)
     reader.check_columns()
 
 
@@ -101,25 +110,67 @@ class RowReader:
         self._settings = settings
         self._notes = notes
         self._shapes = Shapes(settings, notes.columns, needs_whole=needs_whole)
-        self._keeps_answers = isinstance(settings, DatasetSettings) and settings.keeps_answers
         self._filter = RowFilter(settings)
+        usual = DatasetSettings(source=settings.source)
+        self._dataset = settings if isinstance(settings, DatasetSettings) else usual
+        self._names_its_prompt = (
+            settings.template or settings.columns.prompt or settings.columns.messages
+        )
 
     def values(self, file: SourceFile) -> Rows:
-        return _rows(file, self._shapes, self._settings)
+        """It looks past bad first rows, so as to know whether those may be quoted."""
+        rows, first = _rows(file, self._shapes, self._settings), []
+        for line, value in rows:
+            first.append((line, value))
+            if not isinstance(value, Skip) or len(first) == _PATIENCE:
+                with suppress(Skip):
+                    self._record_of(value)
+                break
+        yield from chain(first, rows)
 
     def read(self, place: str, value: Any) -> Reading:
         row: dict[str, Any] = {}
         try:
-            row = _as_row(value)
+            record = self._record_of(row := _as_row(value))
+            row = record.row if record else row
             if self._filter:
                 self._filter.check(row)
-            conversation, shown, whole = _conversation(row, self._shapes, self._keeps_answers)
+            is_logged = bool(record) and not self._names_its_prompt
+            if record and is_logged:
+                conversation, shown, whole = self._logged(record)
+            else:
+                own_id, written = self._shapes.read(row)
+                conversation, shown, whole = _conversation(
+                    own_id, written, self._dataset.keeps_answers
+                )
+            if self._dataset.skips_credentials(bool(record)) and (kind := credential_in(whole)):
+                raise Skip("credentials", f"it holds what looks like a secret ({kind})")
         except Skip as skip:
-            return Reading(place, row, skip.with_traceback(None))
+            return Reading(place, row, self._as_told(skip))
         except ColumnsUnclear as error:
             raise ColumnsUnclear(f"Cannot read {place}. {error}") from None
         self._notes.look_at(place, conversation)
-        return Reading(place, row, conversation, shown, whole)
+        return Reading(place, row, conversation, shown, whole, is_logged)
+
+    def _record_of(self, value: Any) -> Record | None:
+        record = record_of(value) if isinstance(value, dict) else None
+        if record:
+            self._notes.log = self._notes.log or record.log
+        return record
+
+    def _logged(self, record: Record) -> tuple[Conversation, bytes, bytes]:
+        call = record.call_in(record.row)
+        if self._dataset.is_recorded:
+            record.row["finish_reason"] = call.finish_reason
+            return _conversation("", (call.answered(), call.tools), True)
+        stands = self._dataset.keeps_logged_answers
+        return _conversation("", (call.asked(), call.tools), stands, asks_once=stands)
+
+    def _as_told(self, skip: Skip) -> Skip:
+        is_private = self._notes.log or self._dataset.skip_credentials
+        if is_private and skip.reason not in (*skips.SOUND, "unknown_shape"):
+            return skip.without_quotes()
+        return skip.with_traceback(None)
 
     def check_columns(self) -> None:
         self._filter.check_columns()
@@ -142,18 +193,27 @@ class RowCounts:
     def count(self, place: str, outcome: Conversation | Skip) -> None:
         self.read += 1
         if isinstance(outcome, Skip):
-            self.skipped[outcome.reason] += 1
-            line = f"{place}: {outcome}"
-            self._first.setdefault(outcome.reason, line)
-            is_news = outcome.reason not in skips.SOUND or self.skipped[outcome.reason] == 1
-            if len(self.examples) < EXAMPLES and is_news and outcome.reason != "contaminated":
-                self.examples.append(line)
-            if self.read == self.skipped["unknown_shape"] == _PATIENCE:
-                self.check()
+            self.leave_out(place, outcome)
+
+    def leave_out(self, place: str, skip: Skip) -> None:
+        """A row that has been counted as read."""
+        self.skipped[skip.reason] += 1
+        line = f"{place}: {skip}"
+        self._first.setdefault(skip.reason, line)
+        is_news = skip.reason not in skips.SOUND or self.skipped[skip.reason] == 1
+        if len(self.examples) < EXAMPLES and is_news and skip.reason != "contaminated":
+            self.examples.append(line)
+        if self.read == self.skipped["unknown_shape"] == _PATIENCE:
+            self.check()
 
     def check(self) -> None:
         if not self.read:
             raise InputError(f"{self._source} holds no prompts: it has no rows.")
+        is_bare = "no_content" in self._first and self._first.keys() <= _NO_PROMPT_LOGGED
+        if self.read == self.skipped.total() and is_bare:
+            raise InputError(
+                f"Cannot use {self._source}: no prompt was logged.\n  {self._first['no_content']}"
+            )
         bad = Counter({r: n for r, n in self.skipped.items() if r not in skips.SOUND})
         if bad.total() * 2 <= self.read:
             return
@@ -182,7 +242,8 @@ def _rows(file: SourceFile, shapes: Shapes, settings: SourceSettings) -> Rows:
         elif kind == ".txt":
             yield from text_rows(file, is_header)
         else:
-            yield from {".parquet": parquet_rows, ".arrow": arrow_rows}.get(kind, json_rows)(file)
+            readers = {".parquet": parquet_rows, ".arrow": arrow_rows}
+            yield from readers.get(kind, json_or_log_rows)(file)
 
 
 @contextmanager
@@ -210,13 +271,14 @@ def _as_row(value: Any) -> dict[str, Any]:
 
 
 def _conversation(
-    row: dict[str, Any], shapes: Shapes, recorded: bool
+    own_id: str, written: Written, recorded: bool, *, asks_once: bool = False
 ) -> tuple[Conversation, bytes, bytes]:
-    own_id, written = shapes.read(row)
     messages, tools = standardise(*written, recorded)
     try:
         digest = digest_of(shown := shown_text(messages, tools, recorded))
         conversation = Conversation(own_id or digest[:16], digest, messages, tools)
+        if asks_once:
+            conversation = replace(conversation, asked=[len(messages)])
         whole = msgspec.json.encode(conversation)
     except UnicodeError:
         raise skips.bad_text() from None

@@ -1,10 +1,12 @@
 """Why a row is left out, and the limits that a row must keep to."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 MAX_ROW_SIZE = 16_000_000
 MAX_DEPTH = 64
+_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 Reason: TypeAlias = Literal[
     "malformed",
@@ -31,11 +33,15 @@ Reason: TypeAlias = Literal[
     "other_model",
     "incomplete",
     "no_reply",
+    "other_call",
+    "failed",
+    "no_content",
+    "folded",
 ]
 # These rows are as their maker meant them, so they are no sign that a source is misread.
 SOUND = (
     *("contaminated", "placeholder", "not_an_opening", "credentials", "filtered"),
-    *("health_check", "own_request", "aborted"),
+    *("health_check", "own_request", "aborted", "other_call", "failed", "no_content", "folded"),
 )
 
 
@@ -49,6 +55,10 @@ class Skip(Exception):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+    def without_quotes(self) -> "Skip":
+        """For a row that may hold a secret, or name a user."""
+        return Skip(self.reason, _QUOTED.sub("[not shown]", self.detail))
 
 
 def too_large() -> Skip:

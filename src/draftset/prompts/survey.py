@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from draftset.digest import digest
-from draftset.prompts.files import SHEETS, SourceFile, format_of
+from draftset.prompts.files import LOG, SHEETS, SourceFile, format_of
 from draftset.prompts.jsonfiles import rows_span_lines
 from draftset.wording import counted
 
@@ -21,7 +21,9 @@ _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+[^/]*$)")  # train-00002-of-00005.parq
 
 class FileFacts(BaseModel, frozen=True):
     rows: int  # a torn one aside
-    first: str = ""  # the digest of its first conversation, which a rotated log does not keep
+    first: str = (
+        ""  # the digest of its first conversation or record, which a rotated log does not keep
+    )
     torn: str = ""  # the digest of a last line that is unfinished and cannot be parsed
     is_closed: bool = True  # False if a table lacks its last line break, or Arrow its end marker
 
@@ -31,8 +33,8 @@ class FileFacts(BaseModel, frozen=True):
         kind = format_of(file.name)
         if kind == ".arrow":
             return cls(rows=rows, first=first, is_closed=file.tail().endswith(_ARROW_END))
-        is_table, is_binary = kind in (".csv", ".tsv", ".txt"), kind in (".parquet", *SHEETS)
-        if not is_table and (not ends_unparsed or is_binary or rows_span_lines(file)):
+        is_table, never_torn = kind in (".csv", ".tsv", ".txt"), kind in (".parquet", LOG, *SHEETS)
+        if not is_table and (not ends_unparsed or never_torn or rows_span_lines(file)):
             return cls(rows=rows, first=first)
         unfinished = re.split(rb"[\r\n]", file.tail())[-1].strip()
         torn = digest(unfinished) if unfinished and ends_unparsed else ""
@@ -48,6 +50,7 @@ class Survey(BaseModel, frozen=True):
     source: str = ""  # as the recipe has it
     files: dict[str, FileFacts] = {}  # empty if only a manifest tells of the source
     unlisted: dict[str, str] = {}  # folders whose files are missing from it, and why
+    is_log: bool = False  # its files are written to and rotated, and old ones are removed
 
     @staticmethod
     def count_garbled(skipped: dict[str, int]) -> int:
@@ -63,6 +66,10 @@ def signs_of_damage(before: Survey, now: Survey, is_large_drop: bool) -> list[st
     lost, garbled = before.conversations - now.conversations, now.garbled - before.garbled
     # A file that was not read before has nothing to be compared with, so the whole must tell.
     suspects_new_files = is_large_drop or (not before.files and lost > 0 and garbled > 0)
+    suspects_any_file = lost > 0
+    if now.is_log:
+        suspects_new_files = suspects_any_file = False
+        garbled -= sum(bool(file.torn) for file in now.files.values())
     signs = list(_vanished(before, now))
     if is_large_drop and not before.files:
         signs += describe_unlisted(now.unlisted)
@@ -71,7 +78,7 @@ def signs_of_damage(before: Survey, now: Survey, is_large_drop: bool) -> list[st
         if earlier is None:
             if file.torn and suspects_new_files:
                 signs.append(f"{name} ends in the middle of a row.")
-        elif (lost > 0 or file.begins_as(earlier)) and (how := _how_cut(earlier, file)):
+        elif (suspects_any_file or file.begins_as(earlier)) and (how := _how_cut(earlier, file)):
             signs.append(f"{name} {how}. It had {counted(earlier.rows, 'row')}.")
     if not signs and is_large_drop and garbled * 2 >= lost:
         signs.append(f"Rows that cannot be parsed went from {before.garbled:,} to {now.garbled:,}.")

@@ -92,7 +92,8 @@ class DatasetSettings(SourceSettings):
     samples: int = Field(default=1, ge=1, le=1000)
     """Replies to generate for each prompt."""
     history: Literal["regenerated", "recorded"] = "regenerated"
-    """What earlier turns hold: the model's own replies, or the source's (for agent traces)."""
+    """What earlier turns hold: the model's own replies, or the source's (for agent traces).
+    For a log it is `recorded` unless you set it."""
     max_turns: int | None = Field(default=None, ge=1)
     """The most calls in one conversation. With recorded history they are spread over the trace."""
     sampling: SamplingSettings = SamplingSettings()
@@ -108,6 +109,13 @@ class DatasetSettings(SourceSettings):
     def keeps_answers(self) -> bool:
         """Whether the source's own answers stand in the history."""
         return self.is_recorded or self.history == "recorded"
+
+    @property
+    def keeps_logged_answers(self) -> bool:
+        return self.keeps_answers or "history" not in self.model_fields_set
+
+    def skips_credentials(self, is_logged: bool) -> bool:
+        return is_logged if self.skip_credentials is None else self.skip_credentials
 
     @model_validator(mode="after")
     def _suits_its_replies(self) -> Self:
