@@ -64,7 +64,7 @@ def servers(states: list[ServerState], seen: float, timezone: str, is_live: bool
     columns = zip(HEADINGS, *map(cells_of, shown), strict=True)
     headings, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
     when = _when(seen, timezone)
-    card = f"{headline(states)}, as of {when}" if is_live else f"Last in use at {when}."
+    card = f"{headline(states)}, as of {when}" if is_live else f"Last seen at {when}."
     return Page(card, "\n\n".join(filter(None, [f"As of {when}.", _table(headings, rows), rest])))
 
 

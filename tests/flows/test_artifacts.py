@@ -71,9 +71,11 @@ def test_a_deadline_is_a_clean_stop_and_its_dataset_is_unfinished(cli_project, s
 
 @slow
 def test_the_progress_card_has_every_dataset_and_its_time_and_a_pause_holds(
-    cli_project, server, api
+    cli_project, server, api, scripted
 ):
     server.set(ms_per_token=20)
+    other = scripted(ms_per_token=20)
+    cli_project.set(server={"urls": [server.url, other.url]})
     cli_project.prompts("chat", 2000)
     cli_project.prompts("maths", 2000)
 
@@ -88,9 +90,11 @@ def test_the_progress_card_has_every_dataset_and_its_time_and_a_pause_holds(
             wait_for(lambda: "tokens/s" in card())
             first_line = card().splitlines()[0]
             assert re.match(r"Generating, as of \d\d:\d\d:\d\d UTC.*chat.*maths", first_line)
+            assert "2 servers: 2 in use" in first_line
+            assert wait_for(lambda: api.artifacts(run).get("servers"))["data"].count("in use") == 2
             api.post(f"flow_runs/{run}/set_state", {"state": {"type": "PAUSED"}})
             wait_for(lambda: card().startswith("Paused") and not server.stats()["in_flight"])
-            assert "tokens/s" not in card()
+            wait_for(lambda: "tokens/s" not in card())
             api.post(f"flow_runs/{run}/resume")
             wait_for(lambda: server.stats()["in_flight"])
         finally:

@@ -35,3 +35,10 @@ def test_a_check_starts_no_server_and_leaves_a_live_tunnel_alone(gpu_box, cli_pr
         wait_for(lambda: answers(health))
         assert "passed the probes" in check(cli_project).message
         assert answers(health) and site.down()
+
+
+def test_a_host_that_cannot_be_reached_fails_the_check(gpu_box, cli_project, launched):
+    cli_project.set(server={"ssh": [gpu_box.host, "jump.example"]})
+    gpu_box.link.cut()
+    state = check(cli_project)
+    assert state.is_failed() and f"Could not reach {gpu_box.host}" in state.message

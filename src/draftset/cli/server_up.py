@@ -11,6 +11,8 @@ from draftset.launch.site import End, Replica, Site
 from draftset.servers.health import too_slow
 from draftset.wording import capitalised
 
+_FAILURES_TOLD = 3
+
 
 def bring_up(site: Site, timeout: float) -> None:
     """One that fails holds back no other. The failures are raised once the rest are healthy."""
@@ -23,6 +25,8 @@ def bring_up(site: Site, timeout: float) -> None:
         healthy -= len(late)
     if failures:
         told = [*dict.fromkeys(map(str, failures))]
+        if more := len(told[_FAILURES_TOLD:]):
+            told[_FAILURES_TOLD:] = [f"{more} more failed: see `draftset server logs`."]
         told += [f"{healthy} of {site.replicas} are healthy, and are kept."] if healthy else []
         raise type(failures[0])("\n".join(told))
 

@@ -20,7 +20,11 @@ def replica_record_name(recipe: Recipe, host: str, index: int) -> str:
     """It begins with the recipe's, which alone names the first replica of a recipe with one box.
     Several hosts may be names of one machine."""
     several = len(recipe.server.hosts) > 1
-    parts = [record_name(recipe), digest(host)[:8] if several else "", str(index or "")]
+    parts = [
+        record_name(recipe),
+        digest(host)[:8] if several else "",
+        str(index + 1) if index else "",
+    ]
     return "-".join(filter(None, parts))
 
 

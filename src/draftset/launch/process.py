@@ -83,7 +83,7 @@ class ProcessLauncher:
             gpus = counted(command.gpus, "GPU")
             facts = [f"{facts[0]}, with {gpus} each" if facts else f"on {gpus}"]
         if self._made_key:
-            facts.append("an API key that is made for the run")
+            facts.append("The API key is made for the run.")
         return "\n  ".join([f"On {where}: {command.shown(server.port)}", *facts])
 
     def up(self, place: str, keep: bool) -> Replica:
