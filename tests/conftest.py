@@ -37,6 +37,7 @@ def _isolate() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     os.environ.setdefault("UV_CACHE_DIR", str(cache / "uv"))
+    os.environ.setdefault("KF_RULE_CACHE_DIR", str(cache / "kingfisher"))  # seconds to compile
 
     # A developer's own Prefect server and cloud account must be out of reach.
     for name in list(os.environ):

@@ -1,13 +1,13 @@
 """Conversations from the source file to the release's masks, on the chat and native engines."""
 
 import re
-from types import SimpleNamespace
 
 import pytest
 
 from draftset.families.table import FAMILIES
 from draftset.ledger.turns import RegeneratedTurns, turns_of
 from draftset.recipe.dataset import DatasetSettings
+from draftset.records import Conversation
 from tests.ledger.talking import answer, exchange, row, run, supervised, text_of, user
 from tests.rig.scripted import Scripted
 from tests.rig.sglang import VERSIONS
@@ -24,7 +24,7 @@ def test_a_conversation_ends_when_a_tool_has_no_recorded_result_left():
 
 def recorded_turns(messages, max_turns):
     settings = DatasetSettings(source="s", history="recorded", max_turns=max_turns)
-    return turns_of(SimpleNamespace(messages=messages), settings)
+    return turns_of(Conversation("", "", messages, []), settings)
 
 
 def test_all_that_precedes_the_first_question_is_shown_as_under_recorded_history():

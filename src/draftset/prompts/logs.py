@@ -32,7 +32,7 @@ def record_of(row: dict[str, Any]) -> Record | None:
     return Record("opentelemetry", flat, otel_log.call_in) if flat else None
 
 
-def records_in(value: Any) -> Iterable[Any]:
+def _records_in(value: Any) -> Iterable[Any]:
     """The value itself, unless it is a batch of records."""
     if isinstance(value, list) and value and litellm_log.is_payload(value[0]):
         return value
@@ -48,15 +48,23 @@ def records_in(value: Any) -> Iterable[Any]:
 
 def json_or_log_rows(file: SourceFile) -> Rows:
     """The first line decides, as a log may go by any of these names."""
-    with file.binary() as data:
-        head = data.read(400)
-    if _BATCH.match(head):
+    if _BATCH.match(head := _head(file)):
         rows = line_rows(file, _MAX_BATCH_SIZE)
     elif format_of(file.name) == LOG or _is_sglangs(head):
         rows = sglang_log.request_rows(file)
     else:
         rows = json_rows(file)
-    return ((line, record) for line, value in rows for record in records_in(value))
+    return ((line, record) for line, value in rows for record in _records_in(value))
+
+
+def holds_batches(file: SourceFile) -> bool:
+    """Whether a line of it is many rows."""
+    return bool(_BATCH.match(_head(file)))
+
+
+def _head(file: SourceFile) -> bytes:
+    with file.binary() as data:
+        return data.read(400)
 
 
 def _is_sglangs(head: bytes) -> bool:

@@ -45,7 +45,8 @@ from draftset.records import Conversation
 
 EXAMPLES = 5
 _PATIENCE = 1000  # rows of unknown shape before a source with no other row is given up
-_NO_PROMPT_LOGGED = {"no_content", "health_check", "own_request", "other_call", "failed"}
+_IN_EVERY_LOG = {"health_check", "own_request", "other_call", "failed", "folded"}
+_NO_EXAMPLES = {"contaminated", *_IN_EVERY_LOG}
 _SHAPE_ADVICE = (
     "Name the prompt's column with `columns: {prompt: NAME}`, or make it from several with "
     "`template`."
@@ -201,7 +202,7 @@ class RowCounts:
         line = f"{place}: {skip}"
         self._first.setdefault(skip.reason, line)
         is_news = skip.reason not in skips.SOUND or self.skipped[skip.reason] == 1
-        if len(self.examples) < EXAMPLES and is_news and skip.reason != "contaminated":
+        if len(self.examples) < EXAMPLES and is_news and skip.reason not in _NO_EXAMPLES:
             self.examples.append(line)
         if self.read == self.skipped["unknown_shape"] == _PATIENCE:
             self.check()
@@ -209,7 +210,7 @@ class RowCounts:
     def check(self) -> None:
         if not self.read:
             raise InputError(f"{self._source} holds no prompts: it has no rows.")
-        is_bare = "no_content" in self._first and self._first.keys() <= _NO_PROMPT_LOGGED
+        is_bare = self._first.keys() - _IN_EVERY_LOG == {"no_content"}
         if self.read == self.skipped.total() and is_bare:
             raise InputError(
                 f"Cannot use {self._source}: no prompt was logged.\n  {self._first['no_content']}"
