@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import disable_progress_bars, validate_repo_id  # type: ignore[attr-defined]
 
 from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.release.card import card
@@ -42,6 +42,7 @@ def push(
         raise InputError("There is no Hub token. Run `hf auth login`, or set HF_TOKEN.")
     shards = sorted(filter(_SHARD.fullmatch, manifest.checksums))
     api = HfApi(token=token)
+    disable_progress_bars()  # it would draw one for each shard
     with _explaining(name, token):
         api.create_repo(name, repo_type="dataset", private=not public, exist_ok=True)
         info = api.dataset_info(name)
