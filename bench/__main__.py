@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tests.conftest  # noqa: F401  (turns telemetry off, and keeps runs out of the user's home)
-from bench import fleet, nights, size, trials, waiting
+from bench import fleet, nights, size, traffic, trials, waiting
 from tests.rig.scripted.settings import DIALECTS
 
 
@@ -35,6 +35,7 @@ TRIALS = {
         size.long_replies,
         size.many_replies,
         nights.nights,
+        traffic.traffic,
         prepare,
     )
 }

@@ -6,7 +6,8 @@ import pytest
 from draftset.errors import DraftsetError, InputError
 from tests.families.models import model_with, real_template
 from tests.ledger.talking import spans, supervised, text_of, user
-from tests.rig.project import command
+from tests.recorded.traffic import WEATHER
+from tests.rig.project import Project, command
 from tests.rig.releases import WORDS, fill_store
 
 pytestmark = pytest.mark.slow
@@ -198,3 +199,33 @@ def test_imported_replies_stand_in_for_the_first_sample_only_and_only_if_asked(p
     project.publish()
     stand_ins = [row["sample"] for row in project.rows() if not row["exact"]]
     assert stand_ins == [0, 0, 0]  # nothing here asks again for the cut one
+
+
+def test_an_import_leaves_the_trainers_export_of_the_recipes_own_datasets(project):
+    trainer = project.folder / "trainer"
+    project.set(output={"exports": [{"format": "messages", "to": str(trainer)}]}).prompts("a", 30)
+    fill_store(project)
+    project.publish()
+    imported(project, save(project, [line(number) for number in range(4)]))
+    assert len(project.rows()) == 4
+    assert len((trainer / "messages.jsonl").read_text().splitlines()) == 30
+
+
+async def test_our_own_raw_export_comes_back_with_its_tool_calls(project, scripted, tmp_path):
+    call = {"id": "a", "function": {"name": "get_weather", "arguments": "{}"}}
+    asked = [user("Weather?"), {"role": "assistant", "tool_calls": [call]}]
+    asked.append({"role": "tool", "tool_call_id": "a", "content": "sunny"})
+    project.set(server={"urls": [scripted().url]})
+    project.prompts("a", [{"messages": asked, "tools": [WEATHER]}, "Why?"])
+    await project.run_flow()
+    made = [each.reply for each in project.release().attempts("a")]
+    assert sum(bool(each.view.tool_calls) for each in made) == 1
+    assert (
+        command("export", project.output, "--format", "raw", "--to", tmp_path / "raw").status == 0
+    )
+
+    other = Project(tmp_path / "other")
+    release = imported(other, tmp_path / "raw/a/raw_responses.jsonl")
+    again = [each.reply for each in release.attempts("a")]
+    ids = [sorted([*e.prompt_ids, -1, *e.output_ids] for e in replies) for replies in (made, again)]
+    assert ids[0] == ids[1] and len(again) == 3

@@ -7,6 +7,7 @@ import pytest
 from draftset.errors import DraftsetError, InputError
 from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, Served, chat, chats, event, lines
+from tests.rig.project import command
 
 KEY = "ghp_" + "sQ3vB8nK1xYz7LmW0pRt5UaC9dEf2G4hJ6kN"
 
@@ -51,7 +52,7 @@ def test_what_is_no_traffic_is_left_out_with_its_reason_and_names_nobody(project
 
 
 def test_its_replies_meet_the_same_gates(project, log):
-    bad = [chat("no thought", thinks=False), *(chat(q, calls="undeclared") for q in "abc")]
+    bad = [chat("no thought", thinks=False), *(chat(q, calls="undeclared") for q in "abcde")]
     log.write_text(lines([*chats(6), *bad]))
     with pytest.raises(DraftsetError, match=r"(?s)bad_tool_call gate.*source is at fault"):
         run(project)
@@ -154,3 +155,10 @@ def test_only_what_is_selected_is_stored(project, log, settings):
     project.set(datasets={"traffic": settings})
     run(project)
     assert len(rows(project)) == 5 <= len(project.store.index(project.open().rules)) <= 6
+
+
+def test_its_rows_are_not_exported_as_messages_that_nobody_knows(project, log):
+    log.write_text(lines(chats(2)))
+    run(project)
+    result = command("export", project.output, "--format", "messages", "--to", project.folder / "m")
+    assert result.status == 2 and "its messages are not known" in result.err

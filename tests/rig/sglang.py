@@ -10,6 +10,8 @@ Leave them running, and prefer a flag set that another test already uses.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
 import pytest
 
@@ -25,6 +27,10 @@ CPU_ARGS = [
     *("--max-total-tokens", "16384"),
     "--disable-overlap-schedule",
     "--sleep-on-idle",
+]
+LOG_ARGS = [
+    *("--log-requests", "--log-requests-level", "3", "--log-requests-format", "json"),
+    "--log-requests-target",
 ]
 START_TIMEOUT = 900
 
@@ -47,8 +53,8 @@ class Launch:
 
 
 class Server(Process):
-    def __init__(self, command, ready_path="/health"):
-        port = free_port()
+    def __init__(self, command, ready_path="/health", logs=None):
+        port, self.logs = free_port(), logs
         super().__init__([*command, "--host", "127.0.0.1", "--port", port])
         self.url = f"http://127.0.0.1:{port}"
         self._ready_url = self.url + ready_path
@@ -64,6 +70,7 @@ class Server(Process):
 class Servers:
     def __init__(self):
         self._running = {}
+        self._folder = TemporaryDirectory()  # for their request logs
 
     def __call__(self, version, reasoning_parser="kimi_k2", tool_call_parser="kimi_k2", args=()):
         return self.together(Launch(version, reasoning_parser, tool_call_parser, tuple(args)))[0]
@@ -72,7 +79,8 @@ class Servers:
         """Start those that are not up yet side by side, and return all once they are healthy."""
         for launch in launches:
             if not self._is_up(launch):
-                self._running[launch] = Server(launch.command())
+                logs = Path(mkdtemp(dir=self._folder.name))
+                self._running[launch] = Server([*launch.command(), *LOG_ARGS, logs], logs=logs)
         return [self._running[launch].wait() for launch in launches]
 
     def router(self, *worker_urls, args=()):
@@ -101,6 +109,7 @@ class Servers:
 
     def __exit__(self, *exception):
         self.stop()
+        self._folder.cleanup()
 
 
 @pytest.fixture(scope="session")

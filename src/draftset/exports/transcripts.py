@@ -53,7 +53,7 @@ def _require_messages(release: Release, datasets: Sequence[str]) -> None:
         if release.manifest.datasets[name].source.get("replies") == IN_IDS:
             raise InputError(
                 f"{name} was recorded as token ids, so its messages are not known.\n"
-                "  Export it in a trainer's format, or name the other datasets with --dataset."
+                "  Export it in a trainer's format, or leave it out with --exclude."
             )
 
 

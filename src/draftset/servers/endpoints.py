@@ -5,7 +5,6 @@ from functools import cached_property
 from draftset.clock import REAL_TIME, Clock
 from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
-from draftset.launch.launcher import launcher_for
 from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
 from draftset.servers.chat import ChatEngine
@@ -71,7 +70,6 @@ class Launch:
 
     def __init__(self, recipe: Recipe, family: Family, api_key: str, clock: Clock) -> None:
         self.site = site_for(recipe, family, api_key)
-        self.launcher = launcher_for(recipe, family, api_key)
         self.urls_file = recipe.server.urls_file
         self._api_key = api_key
         self._clock = clock

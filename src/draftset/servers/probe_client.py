@@ -13,7 +13,7 @@ import openai
 
 from draftset.records import Call, Message, Tool
 from draftset.servers.chat import Completion
-from draftset.servers.connection import Connection
+from draftset.servers.connection import Connection, own_request_id
 from draftset.servers.engine import Busy, Fault, Invalid, Unsupported
 from draftset.servers.requests import request_body
 
@@ -90,6 +90,7 @@ class ProbeClient:
         return " ".join(words)
 
     async def _complete(self, body: dict[str, Any]) -> Completion:
+        body["rid"] = own_request_id()
         async with openai.AsyncOpenAI(
             base_url=f"{self.connection.url}/v1",
             api_key=self.connection.api_key or "none",

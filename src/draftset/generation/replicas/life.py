@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from draftset.generation.progress import Stage
 from draftset.generation.server import Server
 from draftset.launch.site import Replica
+from draftset.wording import capitalised
 
 
 @dataclass(eq=False)
@@ -38,7 +39,7 @@ class Life:
     @property
     def title(self) -> str:
         """To begin a sentence."""
-        return self.replica.name[:1].upper() + self.replica.name[1:]
+        return capitalised(self.replica.name)
 
     @property
     def seated(self) -> int:
