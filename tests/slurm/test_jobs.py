@@ -108,7 +108,11 @@ def test_the_key_is_kept_from_view_and_the_recipes_text_stays_text(
     monkeypatch.setenv("SQUEUE_PARTITION", "aside")
     (tmp_path / "env").mkdir()
     setup = [f"printf '#!/bin/sh\\nexec {sys.executable} \"$@\"' >{tmp_path}/env/late-python"]
-    setup += [f"chmod +x {tmp_path}/env/*", f"export PATH={tmp_path}/env:$PATH FROM_SETUP=yes"]
+    setup += [
+        "set -eu",
+        f"chmod +x {tmp_path}/env/*",
+        f"export PATH={tmp_path}/env:$PATH FROM_SETUP=yes",
+    ]
     ours = site(
         KEY,
         api_key_env="MY_KEY",

@@ -18,7 +18,7 @@ from draftset.wording import duration
 _FOR_PYXIS = ("--container-", "--no-container-")
 _BODY = """\
 job=$1  # this job's own folder, which also holds its API key and server.env
-ended() {{ (set -C; echo "$1" >"$job/ended") 2>/dev/null; }}
+ended() {{ (set -C; echo "$1" >"$job/ended") 2>/dev/null || true; }}
 trap 'ended taken; exit 1' TERM
 trap 'ended died; rm -f "$job/key" "$job/launch"; kill $watcher 2>/dev/null' EXIT
 
