@@ -46,7 +46,7 @@ class Scan:
         for number, known in catalog.files.items():
             self._by_holder.setdefault(known.holder, []).append(number)
             self._by_head.setdefault(known.head, []).append(number)
-        self._has_news = False
+        self._has_news = self._has_text = False
 
     def run(self) -> None:
         catalog = self._catalog
@@ -60,7 +60,8 @@ class Scan:
                     self._read(file, holder.name)
         if self._has_news:
             catalog.provenance = self._source.provenance()
-            catalog.notes = self._notes.lines() or catalog.notes
+            about_columns = 0 if self._has_text else len(self._notes.columns.describe())
+            catalog.notes = self._notes.lines()[about_columns:]
         for number, known in catalog.files.items():
             known.is_gone = number not in self._seen
         self._check_a_first_reading()
@@ -163,7 +164,7 @@ class Scan:
         known.log, asked = found.log or known.log, self._dataset.settings.skip_credentials
         screens = bool(found.log) if asked is None else asked
         if isinstance(found, TextRow):
-            conversation = found.conversation
+            conversation, self._has_text = found.conversation, True
             self._screen_text(found, credentials=screens)
             question = next(m["content"] for m in conversation.messages if m["role"] == "user")
             tokens = (
