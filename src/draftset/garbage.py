@@ -2,7 +2,7 @@
 
 import gc
 
-_NEW_OBJECTS = 20_000  # between two collections
+_NEW_OBJECTS = 200_000  # between two collections; a request in flight holds about a hundred
 
 
 def collect_seldom() -> None:

@@ -1,5 +1,6 @@
 """Whose figures a server's limit follows: its own, or those of our streams."""
 
+import asyncio
 from types import SimpleNamespace
 
 from draftset.clock import Clock
@@ -40,3 +41,20 @@ async def test_the_parts_of_an_unstreamed_reply_tell_nothing_of_a_queue():
         server.admit(SimpleNamespace(streams=streams, generate=in_parts), 8, 100)
         await server.request(Call([], [], {}, {}, True, 9), Flight(None, print, False, 1, 1))
     assert seen == [None, Load(1, 0, 0)]
+
+
+async def test_a_reply_that_has_come_is_handed_on_before_a_stop_takes_effect():
+    server, stored = Server("one", None, Clock()), []
+
+    async def stopped_as_it_ends(call, begun, watch):
+        asyncio.get_running_loop().call_soon(task.cancel)
+        return Reply("stop", NO_IDS, NO_IDS)
+
+    async def converse():
+        flight = Flight(None, lambda so_far: None, True, 1, 1)
+        stored.append(await server.request(Call([], [], {}, {}, False, 8), flight))
+        await asyncio.sleep(1)
+
+    server.admit(SimpleNamespace(streams=True, generate=stopped_as_it_ends), 8, 100)
+    await asyncio.wait([task := asyncio.create_task(converse())])
+    assert stored and task.cancelled()

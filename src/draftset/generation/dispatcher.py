@@ -64,6 +64,7 @@ class Dispatcher:
         self._not_lined_up = set(activity.progress)
         self._lined_up = asyncio.Event()
         self._can_go_on = True  # whether every dataset's sampling lets a reply be continued
+        self._newcomers = 0  # at the last tick
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -228,7 +229,10 @@ class Dispatcher:
         self._set_ceiling(self._ceiling.now(typical))
         for server in fleet.servers:
             server.end_stalled_requests()
-        move_slow_replies(fleet, self._clock.monotonic(), youngest=2 * self._clock.tick)
+        # While prompts still come, a free seat only means that we have fallen behind.
+        if self._newcomers == fleet.newcomers:
+            move_slow_replies(fleet, self._clock.monotonic(), youngest=2 * self._clock.tick)
+        self._newcomers = fleet.newcomers
         if fleet.present or fleet.ceiling == 0:
             self._outage.end()
             activity.phase = Phase.PAUSED if fleet.ceiling == 0 else Phase.GENERATING

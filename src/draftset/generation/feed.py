@@ -277,7 +277,7 @@ class Feed:
         self._tripwire.excuse(self._fleet.blamed)
         unsent = progress.total - progress.done - progress.in_flight
         symptom = self._tripwire.record(reason, place, server.name, unsent)
-        if symptom and not self._oversight.standouts.suspects(reason):
+        if symptom and not (self._oversight.standouts.suspects(reason) or _is_being_stopped()):
             progress.tripped = True
             raise Tripped(symptom)
 
@@ -288,6 +288,11 @@ class Feed:
             if bias := describe_bias(self._ledger.name, self._tries.cut_off, calls):
                 logger.warning("%s", bias)
                 self._tries = None
+
+
+def _is_being_stopped() -> bool:
+    """A reply that is in hand at a stop is still stored, and must not turn the stop into a trip."""
+    return bool((task := asyncio.current_task()) and task.cancelling())
 
 
 async def _read_ahead(items: Iterator[_Missing]) -> AsyncIterator[_Missing]:

@@ -36,6 +36,7 @@ class Fleet:
         self.ceiling: int | None = None
         self.blamed: frozenset[str] = frozenset()  # servers whose rejects are made again elsewhere
         self.held: set[str] = set()  # servers that are sent nothing new for now
+        self.newcomers = 0  # conversations that have asked for their first seat
         self._backlog = backlog
         self._sockets = 0
         self._waiters: list[_Waiter] = []
@@ -77,6 +78,7 @@ class Fleet:
     async def wait_for(self, seat: "Seat", priority: float) -> None:
         """A new conversation's priority is the share of its dataset that has begun, and one more
         for a refresh."""
+        self.newcomers += priority != _UNDER_WAY
         if priority <= self._unqueued_until and self._seat(seat):
             return
         waiter = _Waiter(priority, seat, asyncio.get_running_loop().create_future())

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 from draftset.clock import Clock
 from draftset.generation.capacity import Capacity
@@ -91,6 +92,7 @@ class Server:
             raise flight.ended_by or late from None
         finally:
             self.flights.pop(flight, None)
+        await _join_the_batch()
         if self.swapped > started:  # it came too late to be disowned with the others
             raise Withdrawn(self.absence)
         if (tokens := len(reply.output_ids) - before) > 0:
@@ -167,3 +169,12 @@ class Server:
 
     def _timeout(self, call: Call) -> float | None:
         return self._request_timeout or 300 + call.max_tokens / 2
+
+
+async def _join_the_batch() -> None:
+    """Replies that came together are all read first, and then all judged and stored, which costs
+    less CPU. A reply is in hand by now, so a cancellation is put off until the next wait."""
+    try:
+        await asyncio.sleep(0)
+    except asyncio.CancelledError:
+        cast(asyncio.Task[object], asyncio.current_task()).cancel()

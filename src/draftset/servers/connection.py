@@ -4,13 +4,14 @@ import asyncio
 import copy
 import socket
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any, Self, TypeAlias, TypeVar
 
 import aiohttp
 import msgspec
 
+from draftset.records import OWN_REQUEST
 from draftset.servers.engine import (
     Busy,
     Disconnected,
@@ -22,10 +23,12 @@ from draftset.servers.engine import (
 )
 
 T = TypeVar("T")
+_Read: TypeAlias = tuple[int, *tuple[bytes, ...]]  # the status, and the events that came together
 
 _KEEP_ALIVE = 4  # SGLang closes an idle connection at 5 s
 _IDLE_SECONDS = 60  # some load balancers drop a flow that has been silent for four minutes
 _ERROR_CHARS = 300
+_NETWORK_ERRORS = aiohttp.ClientError, OSError
 _FAULTS: dict[int, type[Fault]] = {
     **dict.fromkeys((400, 422), Invalid),
     413: TooLarge,
@@ -87,7 +90,8 @@ class Connection:
 
     async def generate(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
         """Cancelling this aborts the request on the server too."""
-        return _read(b"".join([event async for event in self.events(path, body)]), path, shape)
+        reads = [b"".join(events) async for events in self.events(path, body)]
+        return _read(b"".join(reads), path, shape)
 
     async def post(self, path: str, body: dict[str, Any], shape: type[T]) -> T:
         """For a request that generates nothing."""
@@ -96,16 +100,16 @@ class Connection:
             raise self.fault(status, data.decode(errors="replace"))
         return _read(data, path, shape)
 
-    async def events(self, path: str, body: dict[str, Any]) -> AsyncGenerator[bytes, None]:
-        """The data of each event of a stream, or the whole answer if the server does not stream.
-        Leaving before the end aborts the request on the server too."""
-        request_id = uuid.uuid4().hex  # of one length, because SGLang aborts by prefix
+    async def events(self, path: str, body: dict[str, Any]) -> AsyncGenerator[list[bytes], None]:
+        """The data of a stream's events, together where they came together, or the whole answer if
+        the server does not stream. Leaving before the end aborts the request on the server too."""
+        request_id = own_request_id()
         try:
             async with aclosing(self._stream(path, body | {"rid": request_id})) as parts:
-                async for status, data in parts:
+                async for status, *events in parts:
                     if status != 200:
-                        raise self.fault(status, data.decode(errors="replace"))
-                    yield data
+                        raise self.fault(status, events[0].decode(errors="replace"))
+                    yield events
         except (asyncio.CancelledError, GeneratorExit):
             # Closing the connection is not enough on 0.5.9 with --enable-metrics.
             abort = asyncio.create_task(self._abort(request_id))
@@ -124,33 +128,42 @@ class Connection:
         await self.ask("/abort_request", {"rid": request_id}, timeout=3)
 
     async def _send(self, method: str, path: str, body: object) -> tuple[int, bytes]:
-        async with self._request(method, path, body) as response:
-            return response.status, await response.read()
-
-    async def _stream(self, path: str, body: object) -> AsyncGenerator[tuple[int, bytes], None]:
-        async with self._request("POST", path, body) as response:
-            if response.status != 200 or response.content_type != "text/event-stream":
-                yield response.status, await response.read()
-                return
-            unended: list[bytes] = []  # a line can be megabytes long, and come in many reads
-            async for data in response.content.iter_any():
-                *lines, rest = data.split(b"\n")
-                for end in lines:
-                    line, unended = b"".join([*unended, end]), []
-                    if line.startswith(b"data:") and b"[DONE]" not in line[:12]:
-                        yield 200, line[len(b"data:") :]
-                unended.append(rest)
-
-    @asynccontextmanager
-    async def _request(
-        self, method: str, path: str, body: object
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
         data = None if body is None else msgspec.json.encode(body)
         try:
             async with self._session.request(method, self.url + path, data=data) as response:
-                yield response
-        except (aiohttp.ClientError, OSError) as error:
-            raise Disconnected(self.redact(str(error) or type(error).__name__)) from None
+                return response.status, await response.read()
+        except _NETWORK_ERRORS as error:
+            raise self._disconnected(error) from None
+
+    async def _stream(self, path: str, body: object) -> AsyncGenerator[_Read, None]:
+        request = self._session.post(self.url + path, data=msgspec.json.encode(body))
+        try:
+            async with request as response:
+                if response.status != 200 or response.content_type != "text/event-stream":
+                    yield response.status, await response.read()
+                    return
+                unended: list[bytes] = []  # a line can be megabytes long, and come in many reads
+                while data := await response.content.readany():
+                    *lines, rest = data.split(b"\n")
+                    if lines:
+                        lines[0], unended = b"".join([*unended, lines[0]]), []
+                    unended.append(rest)
+                    if events := [line[len(b"data:") :] for line in lines if _is_event(line)]:
+                        yield 200, *events
+        except _NETWORK_ERRORS as error:
+            raise self._disconnected(error) from None
+
+    def _disconnected(self, error: Exception) -> Disconnected:
+        return Disconnected(self.redact(str(error) or type(error).__name__))
+
+
+def _is_event(line: bytes) -> bool:
+    return line.startswith(b"data:") and b"[DONE]" not in line[:12]
+
+
+def own_request_id() -> str:
+    """All are of one length, because SGLang aborts by prefix."""
+    return OWN_REQUEST + uuid.uuid4().hex
 
 
 def _read(data: bytes, path: str, shape: type[T]) -> T:

@@ -1,6 +1,6 @@
 """The two ways in which a server takes ids in and gives ids out: SGLang's and vLLM's."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -33,6 +33,7 @@ class Chunk(NamedTuple):
     finish: str | None = None  # in the server's word; only the last chunk has one
     matched: object = None
     verify_steps: int = 0
+    merged: int = 1  # of the server's chunks with ids, because they came together
 
 
 class Route(Protocol):
@@ -74,24 +75,32 @@ class GenerateRoute:
         if self.streams:
             body["stream"] = True
             params["stream_interval"] = max(2, request.interval // (4 if self.skips_chunks else 1))
-        count, ending = 0, None
-        async with aclosing(self.connection.events("/generate", body)) as events:
-            async for event in events:
-                generated = _decode(event, _Generated, self.connection)
-                meta, ids = generated.meta_info, generated.output_ids
-                ending = meta.finish_reason
-                if ending and ending.get("status_code"):  # a refusal, once the stream has begun
-                    raise self.connection.fault(ending["status_code"], str(ending.get("message")))
-                new = meta.completion_tokens - count
-                if new >= 0 and len(ids) in (new, meta.completion_tokens):
-                    ids, count = ids[len(ids) - new :], meta.completion_tokens
-                elif ending and ending.get("type") == "abort":
-                    ids = []
-                else:
-                    raise Fault(MISCOUNTED)
-                finish, matched = map((ending or {}).get, ("type", "matched"))
-                yield Chunk(ids, meta.prompt_tokens, finish, matched, meta.spec_verify_ct)
-        if not ending:
+        count = 0
+
+        def read(event: bytes) -> Chunk:
+            nonlocal count
+            generated = _decode(event, _Generated, self.connection)
+            meta, ids = generated.meta_info, generated.output_ids
+            ending = meta.finish_reason or {}
+            if ending.get("status_code"):  # a refusal, once the stream has begun
+                raise self.connection.fault(ending["status_code"], str(ending.get("message")))
+            new = meta.completion_tokens - count
+            if new >= 0 and len(ids) in (new, meta.completion_tokens):
+                ids, count = ids[len(ids) - new :], meta.completion_tokens
+            elif ending.get("type") == "abort":
+                ids = []
+            else:
+                raise Fault(MISCOUNTED)
+            finish, matched = ending.get("type"), ending.get("matched")
+            return Chunk(ids, meta.prompt_tokens, finish, matched, meta.spec_verify_ct)
+
+        has_ended = False
+        async with aclosing(self.connection.events("/generate", body)) as reads:
+            async for events in reads:
+                for chunk in _merged(map(read, events)):
+                    has_ended = bool(chunk.finish)
+                    yield chunk
+        if not has_ended:
             raise Disconnected(_CUT_OFF)
 
 
@@ -133,24 +142,33 @@ class CompletionsRoute:
             body |= {"stream": True, "stream_interval": request.interval}
             body |= {"stream_options": {"include_usage": True}}
         count = prompt_tokens = 0
-        ids: list[int] = []
-        last = usage = None
-        async with aclosing(self.connection.events("/v1/completions", body)) as events:
-            async for event in events:
-                completed = _decode(event, _Completed, self.connection)
-                usage = completed.usage or usage
-                for choice in completed.choices:
-                    ids += choice.token_ids or ()
-                    prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
-                    last = choice if choice.finish_reason else last
-                if last is None:
-                    yield Chunk(ids, prompt_tokens)
-                    count, ids = count + len(ids), []
+        final_ids: list[int] = []  # held back until the usage has come
+        last: _Choice | None = None
+        usage: _Usage | None = None
+
+        def read(event: bytes) -> Chunk:
+            nonlocal count, prompt_tokens, last, usage
+            completed, ids = _decode(event, _Completed, self.connection), []
+            usage = completed.usage or usage
+            for choice in completed.choices:
+                ids += choice.token_ids or ()
+                prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
+                last = choice if choice.finish_reason else last
+            count += len(ids)
+            if last:
+                final_ids.extend(ids)
+            return Chunk([] if last else ids, prompt_tokens)
+
+        async with aclosing(self.connection.events("/v1/completions", body)) as reads:
+            async for events in reads:
+                for chunk in _merged(map(read, events)):
+                    if chunk.ids or not last:
+                        yield chunk
         if last is None:
             raise Disconnected(_CUT_OFF)
-        if usage and usage.completion_tokens != count + len(ids):
+        if usage and usage.completion_tokens != count:
             raise Fault(MISCOUNTED)
-        yield Chunk(ids, prompt_tokens, last.finish_reason, last.matched_stop)
+        yield Chunk(final_ids, prompt_tokens, last.finish_reason, last.matched_stop)
 
 
 class IdRoute(BaseModel, frozen=True):
@@ -163,6 +181,26 @@ class IdRoute(BaseModel, frozen=True):
         if self.path == "/generate":
             return GenerateRoute(connection, self.streams, skips_chunks)
         return CompletionsRoute(connection, self.streams, model)
+
+
+def _merged(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Those of one read as one, so that a client that has fallen behind has less to do. The one
+    that ends the reply stays apart, and a fault comes after the ids that came before it."""
+    ids: list[int] = []
+    prompt_tokens = merged = 0
+    ends: list[Chunk] = []
+    try:
+        for chunk in chunks:
+            if chunk.finish:
+                ends.append(chunk)
+            else:
+                ids += chunk.ids
+                merged += len(chunk.ids) > 0
+                prompt_tokens = chunk.prompt_tokens or prompt_tokens
+    finally:
+        if ids or not ends:
+            yield Chunk(ids, prompt_tokens, merged=merged)
+    yield from ends
 
 
 def _decode(event: bytes, shape: type[T], connection: Connection) -> T:

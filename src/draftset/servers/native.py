@@ -1,5 +1,6 @@
 """The native engine: we render and parse, and the model turns ids into ids."""
 
+import asyncio
 from contextlib import aclosing
 
 import numpy as np
@@ -50,6 +51,7 @@ class NativeEngine:
         fits = self._context - CONTEXT_MARGIN - len(reply.prompt_ids)
         if fits < 1 and not begun:
             return too_long(len(reply.prompt_ids), self._context)
+        await asyncio.sleep(0)  # a batch that is rendered first and then sent costs less CPU
         try:
             reply = await self._grow(call, reply, min(fits, call.max_tokens), watch)
         except Invalid as refusal:

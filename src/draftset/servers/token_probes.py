@@ -100,7 +100,7 @@ async def _find_route(
 
 async def _chunks_with_ids(route: Route, request: IdRequest) -> int:
     async def count() -> int:
-        if chunks := sum([len(chunk.ids) > 0 async for chunk in route.chunks(request)]):
+        if chunks := sum([each.merged async for each in route.chunks(request) if each.ids]):
             return chunks
         raise Fault("no ids came")
 
