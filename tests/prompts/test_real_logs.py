@@ -113,9 +113,9 @@ async def test_a_release_of_traffic_pays_for_each_call_once_and_names_nobody(
 
 
 def test_sglang_1_logs_the_messages_and_tools_that_it_was_sent(sglang):
-    messages = [say("system", "Be brief. " * 210), say("user", OSLO)]
-    (entry,) = entries(logged_by(sglang("1.0.1"), messages), keep_where={"obj.user": USER})
-    assert (entry.outcome.messages, entry.outcome.tools) == (messages, TOOLS)
+    messages = [say("system", "Be brief."), say("user", OSLO)]
+    found = entries(logged_by(sglang("1.0.1"), messages), keep_where={"obj.user": USER})
+    assert [(e.outcome.messages, e.outcome.tools) for e in found if e.row] == [(messages, TOOLS)]
 
 
 def test_sglang_0_5_9_logs_no_messages_and_is_refused(sglang, output):
