@@ -162,3 +162,20 @@ def test_its_rows_are_not_exported_as_messages_that_nobody_knows(project, log):
     run(project)
     result = command("export", project.output, "--format", "messages", "--to", project.folder / "m")
     assert result.status == 2 and "its messages are not known" in result.err
+
+
+def test_a_mistyped_filter_is_noticed_though_the_log_began_empty(project, log):
+    log.touch()
+    project.set(datasets={"traffic": {"leave_where": {"headers.x-client": "acme"}}})
+    with pytest.raises(InputError, match="no finished request"):
+        run(project)
+    log.write_text(chat("ours").line(headers={"x-customer": "acme"}))
+    with pytest.raises(InputError, match="x-client"):
+        run(project)
+
+
+def test_a_text_that_only_looks_cut_does_not_refuse_the_log(project, log):
+    dots = "1" * 1024 + "..." + "1" * 1024
+    log.write_text(chat("count").line(obj={"text": dots}, out={"text": dots.replace("1", " ")}))
+    run(project)
+    assert rows(project) == [chat("count").row]

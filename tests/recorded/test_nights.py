@@ -163,3 +163,29 @@ async def test_it_stands_beside_a_generated_dataset_and_is_never_refreshed(proje
         await project.run_flow(**order)
     assert [account(project, name).rows for name in ("traffic", "made")] == [3, 4]
     assert sum("question" in each["user"] for each in server.requests()) == 8
+
+
+def test_a_dry_run_changes_nothing_of_what_is_published(project, log):
+    log.write_text(lines(chats(3)))
+    run(project)
+    append(log, lines(chats(2, 3)))
+    project.plans()
+    assert not project.publish().manifest.partial and len(rows(project)) == 3
+
+
+def test_a_customer_who_stood_first_in_a_file_leaves_a_dataset_that_keeps(project, log):
+    written = [lines([each]) for each in chats(9)]
+    log.write_text("".join(written))
+    project.set(datasets={"traffic": {"keep_rotated": True}})
+    run(project)
+    log.write_text("".join(written[1:]))
+    run(project)
+    assert rows(project) == rows_of(chats(8, 1))
+
+
+def test_kept_rows_follow_a_dataset_back_to_its_first_name(project, log):
+    kept = {"source": "logs", "replies": "recorded", "keep_rotated": True}
+    for night, name in enumerate(["traffic", "new", "traffic"]):
+        log.write_text(lines(chats(1, night)))
+        run(project.set(datasets=None).set(datasets={name: kept}))
+    assert rows(project) == rows_of(chats(3))

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from draftset.errors import DraftsetError, InputError
+from tests.prompts.logs import KEY
 from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, chat, chats, lines
 from tests.rig.project import Project
@@ -112,3 +113,19 @@ def test_a_source_of_prompts_alone_says_what_to_do(project):
     project.prompts("a", 3, replies="recorded")
     with pytest.raises(InputError, match="remove `replies: recorded`"):
         run(project)
+
+
+def test_a_mask_of_too_many_stretches_is_skipped(project):
+    ids = chat("stripes").prompt + [7, 8] * 1001
+    striped = {"input_ids": ids, "loss_mask": [0] * (len(ids) - 2002) + [0, 1] * 1001}
+    project.prompts("a", [*map(masked, chats(2)), striped], replies="recorded")
+    run(project)
+    assert account(project, "a").skipped == {"too_large": 1}
+
+
+def test_a_key_in_a_reply_beside_its_messages_is_found_where_that_is_asked_for(project):
+    asked = {"messages": [{"role": "user", "content": "Which key?"}], "finish_reason": "stop"}
+    written = [asked | {"reasoning": "Hm.", "content": each} for each in (f"Use {KEY}", "None.")]
+    project.prompts("a", written, replies="recorded", skip_credentials=True)
+    run(project)
+    assert account(project, "a").skipped == {"credentials": 1}

@@ -16,7 +16,8 @@ async def dry_run(run: Run, tasks: Conductor) -> None:
             run.store.journal.copy_to_segments()
         else:
             run.store = Store(Folder(scratch, run.store.output.options))
-        prepared = await tasks.each(prepare, run.names, run.recipe, run.model, run.store, run.order)
+        needs = run.recipe, run.model, run.store, run.order
+        prepared = await tasks.each(prepare, run.names, *needs, True)
         ledgers = await tasks.one(select, prepared, run)
         await tasks.each(foresee_replies, to_take(ledgers, run))
         await announce(await tasks.each(plan, to_plan(ledgers, run), run), run)

@@ -25,9 +25,11 @@ from draftset.store.store import Store
 logger = logging.getLogger(__name__)
 
 
-def prepare(name: str, recipe: Recipe, model: Model, store: Store, order: Order) -> Prepared:
+def prepare(
+    name: str, recipe: Recipe, model: Model, store: Store, order: Order, is_dry: bool = False
+) -> Prepared:
     if name in recipe.recorded:
-        return prepare_with_replies(name, recipe, model, store, order)
+        return prepare_with_replies(name, recipe, model, store, order, is_dry)
     return preparing.prepare(recipe, name, model.control_tokens, store.output)
 
 

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def prepare_with_replies(
-    name: str, recipe: Recipe, model: Model, store: Store, order: Order
+    name: str, recipe: Recipe, model: Model, store: Store, order: Order, is_dry: bool
 ) -> Prepared:
     @cache  # most nights, and on most workers, no index is needed
     def look_up() -> Callable[[str], bool]:
@@ -36,7 +36,9 @@ def prepare_with_replies(
 
     dataset = RecordedDataset(name, recipe, model, store.output)
     reads_on = order.action == "generate" and not order.pilot
-    return prepare_recorded(dataset, lambda call: look_up()(call), reads_on=reads_on)
+    return prepare_recorded(
+        dataset, lambda call: look_up()(call), reads_on=reads_on, saves=reads_on and not is_dry
+    )
 
 
 def take_replies(ledger: Ledger, run: Run) -> None:

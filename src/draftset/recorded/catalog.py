@@ -48,12 +48,13 @@ class KnownFile(Struct):
     holder: str  # as its source lists it: the same, or the archive that it is in
     rules: str  # by which it was read
     stamp: str = ""  # empty until it has been read to its end
-    head: str = ""  # of a file of lines, as are the next four
+    head: str = ""  # of a file of lines, as are the next six
     offset: int = 0
     mark: str = ""
     lines: int = 0
     other_lines: int = 0  # of a log, that tell of no request
     is_torn: bool = False
+    samples: list[int] = []  # hashes of a few of a log's lines, each of which is unique
     log: str = ""  # its kind, if it is one
     is_gone: bool = False
 
@@ -115,12 +116,16 @@ class Catalogs:
     def tables(self, catalog: Catalog) -> Iterator[pa.Table]:
         return read_ahead(self._folder, self._table, list(catalog.pieces))
 
-    def prune(self, only: Collection[Catalog] | None) -> None:
-        """Entries that no catalog has, and any catalog but these. Only while holding the lease."""
-        names = self._folder.names()
-        kept = set(filter(_is_catalog, names) if only is None else map(name_of, only))
-        used = {piece for name in kept.intersection(names) for piece in self._read(name).pieces}
-        for name in set(names) - used - kept:
+    def prune(self, ours: Collection[Catalog], *, keeps_others: bool) -> None:
+        """Entries that no catalog has, and what ours were under an earlier name, which would
+        otherwise be taken up again. Only while holding the lease."""
+        names, kept = self._folder.names(), {name_of(each): each for each in ours}
+        carried_on = {(each.source, each.screen) for each in ours}
+        for name in filter(_is_catalog, set(names) - kept.keys()) if keeps_others else ():
+            if ((other := self._read(name)).source, other.screen) not in carried_on:
+                kept[name] = other
+        used = {piece for each in kept.values() for piece in each.pieces}
+        for name in set(names) - used - kept.keys():
             self._folder.remove(name)
 
     def _add(self, catalog: Catalog, table: pa.Table) -> None:

@@ -15,7 +15,7 @@ from draftset.recorded.text_rows import TextRow
 from draftset.storage import Folder
 
 # Raise it when a row would get another entry: the files that are still there are then read again.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 _SCREENING = {"keep_where", "leave_where", "skip_credentials"}
 
 
@@ -80,4 +80,4 @@ def tidy_catalogs(recipe: Recipe, model: Model, output: Folder, *, drops_unused:
         if not dataset.settings.keep_rotated:
             catalog.files = {n: each for n, each in catalog.files.items() if not each.is_gone}
         catalogs.save(catalog)
-    catalogs.prune(ours if drops_unused else None)
+    catalogs.prune(ours, keeps_others=not drops_unused)

@@ -15,7 +15,7 @@ _OTHER_MODEL = (
 )
 _ADVICE = {
     "other_model": _OTHER_MODEL,
-    "not_a_chat": _OTHER_MODEL,
+    "not_a_chat": f"A server's warm-up is no chat, so a new log may only need time. {_OTHER_MODEL}",
     "no_reply": "To generate replies to its prompts, remove `replies: recorded`.",
 }
 

@@ -1,12 +1,13 @@
-"""Files of lines, which may still be growing, and may be renamed or compressed later."""
+"""Files with a row to a line, which may be growing, and may be renamed or compressed later."""
 
 import io
 from collections.abc import Iterator
 from typing import IO
 
 from draftset.digest import digest_of
-from draftset.prompts.files import SourceFile, format_of
+from draftset.prompts.files import LOG, SourceFile, format_of
 from draftset.prompts.jsonfiles import rows_span_lines
+from draftset.prompts.logs import holds_batches
 from draftset.prompts.skips import MAX_ROW_SIZE
 
 _BUFFER = 1 << 20
@@ -15,7 +16,9 @@ _MARK_BYTES = 1024
 
 def is_of_lines(file: SourceFile) -> bool:
     kind = format_of(file.name)
-    return kind == ".log" or (kind in (".jsonl", ".ndjson") and not rows_span_lines(file))
+    if kind not in (LOG, ".jsonl", ".ndjson") or holds_batches(file):
+        return False
+    return kind == LOG or not rows_span_lines(file)
 
 
 def head_of(file: SourceFile) -> str:

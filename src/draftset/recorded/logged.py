@@ -72,7 +72,7 @@ def logged_call(data: bytes, tokenizer: ChatTokenizer) -> IdCall:
         raise Skip("aborted", "the request was broken off")
     if not meta.completion_tokens:
         raise Skip("no_reply", "it asked for no token, as the first of a request for several does")
-    if out.output_ids is None or _is_cut(request.text) or _is_cut(out.text):
+    if out.output_ids is None:
         raise Unreadable(0, WRONG_LEVEL)
     if request.image_data or request.video_data or request.audio_data:
         raise Skip("image", "the request holds more than text")
@@ -119,6 +119,8 @@ def _prompt_ids(request: _Request, count: int, tokenizer: ChatTokenizer) -> Toke
     else:
         ids = tokenizer.encode(request.text or "")
     if len(ids) != count:
+        if request.input_ids is None and _is_cut(request.text):
+            raise Unreadable(0, WRONG_LEVEL)
         reason: Reason = "other_model" if request.input_ids is None else "incomplete"
         raise Skip(reason, f"its prompt has {len(ids):,} tokens, and the server counted {count:,}")
     return ids

@@ -11,6 +11,7 @@ from draftset.recorded.id_calls import IdCall
 from draftset.records import TokenIds, as_ids
 
 _ID_COLUMNS = "input_ids", "token_ids"
+_MOST_STRETCHES = 1000  # each is stored with all that comes before it
 
 
 def has_ids(row: dict[str, Any]) -> bool:
@@ -26,8 +27,11 @@ def masked_calls(row: dict[str, Any], tokenizer: ChatTokenizer) -> list[IdCall]:
         raise Skip("no_reply", "the mask covers nothing")
     if mask[0]:
         raise Skip("malformed", "the mask covers the prompt too")
+    stretches = np.flatnonzero(np.diff(mask, prepend=0, append=0)).reshape(-1, 2)
+    if len(stretches) > _MOST_STRETCHES:
+        raise Skip("too_large", f"the mask covers more than {_MOST_STRETCHES:,} replies")
     calls, follows_at, exact = [], 0, row.get("exact") is not False
-    for start, end in np.flatnonzero(np.diff(mask, prepend=0, append=0)).reshape(-1, 2).tolist():
+    for start, end in stretches.tolist():
         if ids[end - 1] not in stops and end < len(ids) and ids[end] in stops:
             raise Skip("malformed", "the mask ends before the stop token, so it may be shifted")
         if end - start > 1 and ids[end - 2] in stops and tokenizer.decode([ids[end - 1]]).isspace():

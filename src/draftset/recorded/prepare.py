@@ -33,10 +33,11 @@ _ROTATED = "rotated_away"
 
 
 def prepare_recorded(
-    dataset: RecordedDataset, is_stored: Callable[[str], bool], *, reads_on: bool
+    dataset: RecordedDataset, is_stored: Callable[[str], bool], *, reads_on: bool, saves: bool
 ) -> Prepared:
     """`is_stored` is asked of calls whose files are gone. Without `reads_on`, the source is taken
-    as it was last read: a live log always has more."""
+    as it was last read: a live log always has more. Only a run that goes on to take the replies,
+    and so holds the lease, `saves` what it has read."""
     collect_seldom()
     with naming(dataset.name):
         catalog = dataset.catalog()
@@ -48,7 +49,8 @@ def prepare_recorded(
             else:
                 for known in catalog.files.values():
                     known.is_gone = True
-            Catalogs(dataset.output).save(catalog)
+            if saves:
+                Catalogs(dataset.output).save(catalog)
         if not dataset.settings.keep_rotated:
             catalog.files = {n: each for n, each in catalog.files.items() if not each.is_gone}
         return _Assembly(dataset, catalog, is_stored, unlisted).prepared()

@@ -26,7 +26,7 @@ _ID_COLUMNS = "id", "conversation_id", "sample_id"
 class IdRow:
     calls: list[IdCall]
     sample_id: str = ""
-    log: str = ""
+    is_logged: bool = False
 
 
 Found: TypeAlias = IdRow | TextRow
@@ -42,7 +42,6 @@ class Reader:
         self.rows = RowReader(settings, notes)
         self._filter = RowFilter(settings)
         self._tokenizer = tokenizer
-        self._notes = notes
 
     def read(self, place: str, given: Any) -> Found | None:
         """Of a line or a row. None for a log's other events. Raises Skip."""
@@ -52,13 +51,16 @@ class Reader:
             return self._in_row(place, given)
         event, start = event_of(given)
         if not event:
-            return self._in_row(place, json_line(given.decode("utf-8-sig", "surrogateescape")))
+            value = json_line(given.decode("utf-8-sig", "surrogateescape"))
+            if isinstance(value, Skip):  # it may be a log's, and name a user
+                raise value.without_quotes()
+            return self._in_row(place, value)
         if event != FINISHED:
             return None
         data = given[start:]
         if self._filter and isinstance(row := json_line(data.decode(errors="replace")), dict):
             self._filter.check(row)
-        return IdRow([logged_call(data, self._tokenizer)], log="sglang")
+        return IdRow([logged_call(data, self._tokenizer)], is_logged=True)
 
     def check_columns(self) -> None:
         self._filter.check_columns()
@@ -70,8 +72,9 @@ class Reader:
             own_id = next((value[name] for name in _ID_COLUMNS if name in value), None)
             return IdRow(masked_calls(value, self._tokenizer), as_text(own_id).strip())
         check_depth(value)
-        _, row, outcome, *_ = self.rows.read(place, value)
-        if isinstance(outcome, Skip):
-            raise outcome
+        reading = self.rows.read(place, value)
+        if isinstance(reading.outcome, Skip):
+            raise reading.outcome
         require_rebuildable(self._tokenizer)
-        return TextRow.of(row, outcome, self._tokenizer.family, getattr(self._notes, "log", ""))
+        family, is_logged = self._tokenizer.family, reading.is_logged
+        return TextRow.of(reading.row, reading.outcome, family, is_logged=is_logged)

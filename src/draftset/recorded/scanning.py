@@ -3,10 +3,12 @@
 import time
 from collections.abc import Iterator
 
+import xxhash
+
 from draftset.digest import opening_of
 from draftset.prompts.archives import unpacked
 from draftset.prompts.credentials import credential_in
-from draftset.prompts.files import SourceFile, Unreadable, format_of
+from draftset.prompts.files import LOG, SourceFile, Unreadable, format_of
 from draftset.prompts.jsonfiles import json_line
 from draftset.prompts.notes import Notes
 from draftset.prompts.reading import Reading, naming_faults
@@ -37,13 +39,16 @@ class Scan:
         self._notes = Notes(source)
         self._reader = Reader(dataset.settings, dataset.tokenizer, self._notes)
         self._checks = IdChecks(dataset.tokenizer)
-        self._doubts = None if catalog.files else Doubts(dataset.settings.source)
+        self._doubts = None if catalog.pieces else Doubts(dataset.settings.source)
         self._entries: list[Entry] = []
         self._seen: set[int] = set()
         self._stamp = ""  # of the file in hand
         self._by_holder: dict[str, list[int]] = {}
         self._by_head: dict[str, list[int]] = {}
+        self._by_sample: dict[int, int] = {}
+        self._met_again: set[int] = set()  # files of which a line was among the new ones
         for number, known in catalog.files.items():
+            self._by_sample |= dict.fromkeys([] if known.is_gone else known.samples, number)
             self._by_holder.setdefault(known.holder, []).append(number)
             self._by_head.setdefault(known.head, []).append(number)
         self._has_news = self._has_text = False
@@ -62,9 +67,12 @@ class Scan:
             catalog.provenance = self._source.provenance()
             about_columns = 0 if self._has_text else len(self._notes.columns.describe())
             catalog.notes = self._notes.lines()[about_columns:]
+        for number in self._met_again - self._seen:  # it was edited, and not rotated away
+            catalog.files.pop(number, None)
         for number, known in catalog.files.items():
             known.is_gone = number not in self._seen
-        self._check_a_first_reading()
+        if self._doubts:  # later readings see too little of the source to doubt its columns
+            self._reader.check_columns()
         self._catalogs.add(catalog, self._entries)
 
     def _is_known(self, name: str, stamp: str) -> bool:
@@ -119,7 +127,7 @@ class Scan:
         return number, files[number]
 
     def _read_lines(self, file: SourceFile, number: int, known: KnownFile) -> None:
-        is_log, known.is_torn = format_of(file.name) == ".log", False
+        is_log, known.is_torn = format_of(file.name) == LOG, False
         with Lines(file) as lines:
             lines.go_to(at := known.offset)
             count = known.lines
@@ -129,15 +137,25 @@ class Scan:
                     break
                 count += 1
                 try:
-                    if line and is_log and not event_of(line)[0]:
+                    if line and is_log and not (event_of(line)[0] or line.startswith(b"{")):
                         known.other_lines += not line.isspace()
                     elif not (line and line.isspace()):
                         self._add(number, known, count, at, line)
+                        if line and known.log:
+                            self._sample(known, count, line)
                 except Unreadable as fault:
                     raise Unreadable(count, fault.problem) from None
                 at = lines.offset
         with Lines(file) as lines:
             known.offset, known.lines, known.mark = at, count, lines.mark_before(at)
+
+    def _sample(self, known: KnownFile, count: int, line: bytes) -> None:
+        """So that a log is known again even if its first line is edited out."""
+        hashed = xxhash.xxh3_64_intdigest(line)
+        if hashed in self._by_sample:
+            self._met_again.add(self._by_sample[hashed])
+        if count >> len(known.samples):  # each twice as far in as the last
+            known.samples.append(hashed)
 
     def _add(self, number: int, known: KnownFile, line: int, at: int, given: object) -> None:
         place = f"{printable(known.name)}:{line}"
@@ -153,7 +171,6 @@ class Scan:
                 self._doubts.count(place, entry.skipped, entry.detail)
                 self._doubts.check_early()
         if len(self._entries) >= _PIECE_ENTRIES:
-            self._check_a_first_reading()
             self._catalogs.add(self._catalog, self._entries)
             self._entries = []
 
@@ -161,11 +178,10 @@ class Scan:
         number, line, at = where
         if found is None:
             return
-        known.log, asked = found.log or known.log, self._dataset.settings.skip_credentials
-        screens = bool(found.log) if asked is None else asked
         if isinstance(found, TextRow):
             conversation, self._has_text = found.conversation, True
-            self._screen_text(found, credentials=screens)
+            known.log = known.log or self._notes.log
+            self._screen_text(found)
             question = next(m["content"] for m in conversation.messages if m["role"] == "user")
             tokens = (
                 sum(len(f"{e.reasoning}{e.content}") for _, e in found.replies) // _CHARS_A_TOKEN
@@ -176,21 +192,23 @@ class Scan:
                 number, line, at, "", "", name, sample_id, opening, tokens, len(found.replies)
             )
         else:
+            known.log = "sglang" if found.is_logged else known.log
             prompt, output = self._checks.texts(found.calls[-1])
+            screens = self._dataset.settings.skips_credentials(found.is_logged)
             self._screen_ids(prompt, output, credentials=screens)
             opening = opening_of(self._checks.frame.first_question(prompt))
             for call in found.calls:
                 names = call.digest, found.sample_id, opening, len(call.output_ids), 0
                 yield Entry(number, line, at, "", "", *names, call.end, self._checks.starts(call))
 
-    def _screen_text(self, row: TextRow, *, credentials: bool) -> None:
+    def _screen_text(self, row: TextRow) -> None:
         conversation = row.conversation
         shown = shown_text(conversation.messages, conversation.tools, recorded_history=True)
         (screened,) = self._screen([Reading("", {}, conversation, shown)])
         if isinstance(screened.outcome, Skip):
             raise screened.outcome
-        if credentials:
-            _refuse_credentials(row.text)
+        if self._dataset.settings.skip_credentials:  # reading saw no reply beside the messages
+            _refuse_credentials("\n".join(map(str, row.replies[-1][1])))
 
     def _screen_ids(self, prompt: str, output: str, *, credentials: bool) -> None:
         if self._dataset.decontaminate:
@@ -200,11 +218,6 @@ class Scan:
         if credentials:
             # A key must stand apart from the token that ends its message.
             _refuse_credentials(f"{prompt}\n{output}".replace("<", " <"))
-
-    def _check_a_first_reading(self) -> None:
-        """Later ones see too little of the source to doubt its columns."""
-        if self._doubts:
-            self._reader.check_columns()
 
 
 def _is_torn(line: bytes) -> bool:

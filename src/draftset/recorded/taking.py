@@ -108,10 +108,12 @@ class _Taking:
         self._intake = intake
         self._checks = IdChecks(dataset.tokenizer)
         self._catalog: Catalog = dataset.catalog()
-        self._by_stamp: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._by_stamp: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+        self._by_head: dict[str, list[int]] = defaultdict(list)
         for number, known in self._catalog.files.items():
-            self._by_stamp[known.holder, known.stamp].append(number)
-        self._unchanged: list[int] = []  # what the holder in hand has, if it is as it was read
+            self._by_stamp[known.holder, known.stamp][known.name] = number
+            self._by_head[known.head].append(number)
+        self._unchanged: dict[str, int] = {}  # what the holder in hand has, if it is as it was read
         self._keys: set[str] = set()
 
     def run(self) -> None:
@@ -127,19 +129,19 @@ class _Taking:
             )
 
     def _is_not_wanted(self, name: str, stamp: str) -> bool:
-        self._unchanged = self._by_stamp.get((name, stamp), [])
+        self._unchanged = self._by_stamp.get((name, stamp), {})
         return not self._wanted or bool(
-            self._unchanged and self._wanted.keys().isdisjoint(self._unchanged)
+            self._unchanged and self._wanted.keys().isdisjoint(self._unchanged.values())
         )
 
     def _numbers_of(self, file: SourceFile) -> list[int]:
         """A log may have grown, or have been rotated, since it was read."""
-        files = self._catalog.files
         if self._unchanged:
-            return [n for n in self._unchanged if n in self._wanted and files[n].name == file.name]
-        head = head_of(file) if is_of_lines(file) else None
-        alike = [n for n in self._wanted if n in files and head in (files[n].head or head,)]
-        return [n for n in alike if head is not None and _goes_on(files[n], file)]
+            return [n for n in [self._unchanged.get(file.name, 0)] if n in self._wanted]
+        if not (is_of_lines(file) and (head := head_of(file))):
+            return []
+        alike = (n for n in self._by_head[head] if n in self._wanted)
+        return [n for n in alike if _goes_on(self._catalog.files[n], file)]
 
     def _take_from(self, file: SourceFile, wanted: dict[int, str]) -> None:
         for at, given in self._given(file, wanted):

@@ -22,11 +22,10 @@ Row = dict[str, Any]
 class TextRow:
     conversation: Conversation  # with its reasoning apart from its answers
     replies: list[tuple[int, Said]]  # each after so many messages
-    log: str = ""  # the kind that it is from
     as_sent: list[Message] | None = None
 
     @classmethod
-    def of(cls, row: Row, read: Conversation, family: Family, log: str = "") -> "TextRow":
+    def of(cls, row: Row, read: Conversation, family: Family, *, is_logged: bool) -> "TextRow":
         """A logged call's history is other calls' replies, so only its last one is taken."""
         messages = as_recorded([_with_reasoning(each, family) for each in read.messages], family)
         conversation = replace(read, messages=messages)
@@ -34,14 +33,14 @@ class TextRow:
         is_last_open = ends[-1] == len(messages)
         if "content" in row and is_last_open:
             return cls.of_one_call(row, read, family)
-        if log:
+        if is_logged:
             ends = ends[-1:]
         replies = [(end, _said_in(messages[end])) for end in ends if end < len(messages)]
         if not any(said.reasoning or said.content or said.tool_calls for _, said in replies):
             raise Skip("no_reply", "the row holds no reply")
         if row.get("finish_reason") == "length" and not is_last_open:
             replies[-1] = replies[-1][0], replies[-1][1]._replace(finish="length")
-        return cls(conversation, replies, log)
+        return cls(conversation, replies)
 
     @classmethod
     def of_one_call(cls, row: Row, read: Conversation, family: Family) -> "TextRow":
@@ -50,13 +49,6 @@ class TextRow:
         end = answer_points(messages)[-1][1]
         said = _said_beside(row, messages[:end], family)
         return cls(replace(read, messages=messages), [(end, said)], as_sent=_as_sent(row))
-
-    @property
-    def text(self) -> str:
-        """All that its rows would hold."""
-        messages, tools = self.conversation.messages, self.conversation.tools
-        parts = [value for message in messages for value in message.values()]
-        return "\n".join(map(str, [*tools, *parts, *self.replies[-1][1]]))
 
     def answered(
         self, tokenizer: ChatTokenizer, sampling: Sampling, *, lacked_parser: bool = False
