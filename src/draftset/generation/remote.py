@@ -54,7 +54,8 @@ class RemoteServer(Server):
     async def works(self) -> bool:
         if self._canary is None or self._canary.done():
             self._canary = asyncio.create_task(self._answers_a_plain_question())
-        return await asyncio.shield(self._canary)
+        await asyncio.wait([canary := self._canary])  # which is cancelled if the server parts
+        return not canary.cancelled() and canary.result()
 
     async def is_healthy(self) -> bool:
         return not await problem_of(self._endpoint.trouble)
@@ -66,7 +67,7 @@ class RemoteServer(Server):
         return super().has_weights(identity) or identity in alike
 
     async def confirm(self) -> None:
-        if self.is_down or not self.identity:
+        if self.is_down or self.has_left or not self.identity:
             return
         async with self._confirming:
             if self.last_reply >= self._confirmed.monotonic:

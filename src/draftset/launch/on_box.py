@@ -60,13 +60,13 @@ def check(
     patience: float,
 ) -> dict[str, str]:
     """What is wrong with a launch, as far as can be told without loading the model."""
-    weights = _expand(model_path)
+    weights = expand_home(model_path)
     if weights.startswith("/") and not Path(weights).exists():
         return {"fault": "weights", "said": weights}
     try:
         done = subprocess.run(
-            [_expand(python), "-c", program, *map(_expand, flags)],
-            env=_environment(python, env),
+            [expand_home(python), "-c", program, *map(expand_home, flags)],
+            env=environment_for(python, env),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=patience,
@@ -135,8 +135,16 @@ def start(
         script = LEADER.format(title=title, tidy=tidy)
         with open(log, "ab", opener=_private) as output:
             leader = subprocess.Popen(
-                ["/bin/sh", "-c", script, "draftset", *map(_expand, command), "--port", str(port)],
-                env={**_environment(command[0], env), **secrets},
+                [
+                    "/bin/sh",
+                    "-c",
+                    script,
+                    "draftset",
+                    *map(expand_home, command),
+                    "--port",
+                    str(port),
+                ],
+                env={**environment_for(command[0], env), **secrets},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -288,16 +296,16 @@ def _ps(*arguments: str) -> str:
     return subprocess.run(["ps", *arguments], env=env, capture_output=True, text=True).stdout
 
 
-def _expand(word: str) -> str:
+def expand_home(word: str) -> str:
     return HOME_PREFIX.sub(lambda match: f"{match[1] or ''}{Path.home()}/", word)
 
 
-def _environment(python: str, env: dict[str, str]) -> dict[str, str]:
+def environment_for(python: str, env: dict[str, str]) -> dict[str, str]:
     """As if the environment were activated: SGLang's kernels are built with its `ninja`."""
     path = os.get_exec_path()
     if "/" in python:
-        path.insert(0, str(Path(_expand(python)).parent))
-    given = {name: _expand(value) for name, value in env.items()}
+        path.insert(0, str(Path(expand_home(python)).parent))
+    given = {name: expand_home(value) for name, value in env.items()}
     return {**os.environ, "PATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1", **given}
 
 

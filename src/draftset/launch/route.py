@@ -33,7 +33,7 @@ class Route:
     def open(self, port: int) -> str:
         """The server's URL, which stays the same when a tunnel is opened again."""
         if not self._tunnelled:
-            return f"http://{_bracketed(self._direct_host())}:{port}"
+            return f"http://{bracketed(self._direct_host())}:{port}"
         with self._opening:
             if not self._is_open() or port != self._remote_port:
                 self._dig(port)
@@ -73,7 +73,7 @@ class Route:
         if fault := port_fault(LOOPBACK, self._local_port):
             raise TransientError(f"The tunnel's port here, {self._local_port}, is taken: {fault}")
         command = self._box.shell(
-            f"-L{LOOPBACK}:{self._local_port}:{_bracketed(self._address_inside())}:{port}",
+            f"-L{LOOPBACK}:{self._local_port}:{bracketed(self._address_inside())}:{port}",
             "-oControlPath=none",  # a shared connection would keep the forward after we end
             "-oClearAllForwardings=no",
             "-oExitOnForwardFailure=no",  # the user's own LocalForward may be in use
@@ -95,5 +95,5 @@ class Route:
                 kill_group(ssh)
 
 
-def _bracketed(host: str) -> str:
+def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host

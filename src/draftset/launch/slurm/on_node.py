@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from draftset.launch.on_box import _environment, _expand, free_port, port_fault
+from draftset.launch.on_box import environment_for, expand_home, free_port, port_fault
 
 GRACE = 3  # SGLang's drain has no deadline, and the replies go on elsewhere
 # Jobs that share a node cannot see each other's choice until they listen, so it is a wide one.
@@ -33,11 +33,11 @@ def main(job: Path, addresses: list[str], flags: list[str]) -> int:
         port, meeting_port = free_port(host, among=PORTS), _heads_address(job)["meeting_port"]
     else:
         port, meeting_port = _publish_address(job, launch, host, addresses[0])
-    flags = [*map(_expand, flags), *([] if launch["bind"] else ["--host", host])]
+    flags = [*map(expand_home, flags), *([] if launch["bind"] else ["--host", host])]
     flags += ["--port", str(port)]
     flags += node_flags(launch["across_nodes"], addresses, rank, meeting_port)
     flags += launch["beyond_head"].split() if rank else []
-    env = _environment(sys.executable, launch["env"])
+    env = environment_for(sys.executable, launch["env"])
     if key := json.loads((job / "key").read_text()):
         env[launch["key_variable"]] = key
     return _serve(job, launch["title"], [sys.executable, *launch["entry"], *flags], env)

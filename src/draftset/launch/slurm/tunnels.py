@@ -8,7 +8,7 @@ from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from draftset.launch.box import Box
-from draftset.launch.route import Route, _bracketed
+from draftset.launch.route import Route, bracketed
 from draftset.recipe.server import ServerSettings
 
 _AT_ONCE = 2  # so that a look never waits for its turn to log in
@@ -49,7 +49,7 @@ class Tunnels:
     def urls(self, addresses: dict[str, tuple[str, int]], patience: float) -> dict[str, str]:
         """Opens or mends their tunnels. One that has never been open has no URL yet."""
         if not (self._box.ssh and self._server.tunnel):
-            return {name: f"http://{_bracketed(h)}:{port}" for name, (h, port) in addresses.items()}
+            return {name: f"http://{bracketed(h)}:{port}" for name, (h, port) in addresses.items()}
         with self._lock:
             for name in addresses.keys() - self._tunnels.keys():
                 self._tunnels[name] = _Tunnel(self._box, self._server, addresses[name])
