@@ -44,7 +44,7 @@ TRIALS = {
 def parse():
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("trials", nargs="*", help=f"by default all: {', '.join(TRIALS)}")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the prompts")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the work")
     parser.add_argument("--dialect", choices=DIALECTS, default="vllm", help="of draftset's server")
     parser.add_argument("--alone", action="store_true", help="leave speculators out")
     options = parser.parse_args()

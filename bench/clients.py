@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 import yaml
 
@@ -27,6 +28,11 @@ class Cost:
     wall: float
     cpu: float
     peak_gb: float
+    cpu_so_far: list[tuple[float, float]]  # each reading with its time
+
+    def cpu_between(self, start, end):
+        at_start, at_end = np.interp([start, end], *zip(*self.cpu_so_far, strict=True))
+        return at_end - at_start
 
     def __str__(self):
         return f"{self.wall:.0f} s, {self.cpu:.0f} CPU s, {self.peak_gb:.2f} GB"
@@ -56,7 +62,7 @@ class Running:
         self._process.wait()
 
     def finish(self, *, may_fail=False) -> Cost:
-        process, peak = psutil.Process(self._process.pid), 0
+        process, peak, readings = psutil.Process(self._process.pid), 0, []
         cpu = {}  # sampled, because the kernel leaves out a child that was not waited for
         try:
             while (status := self._process.poll()) is None:
@@ -64,6 +70,7 @@ class Running:
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(each.memory_info().rss for each in family))
                     cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+                    readings.append((time.time(), sum(cpu.values())))
                 time.sleep(0.1)
         except KeyboardInterrupt:
             self.kill()
@@ -71,7 +78,7 @@ class Running:
         if status and not may_fail:
             raise RuntimeError(f"It ended with status {status}:\n{self._log.read_text()[-2000:]}")
         wall = time.perf_counter() - self._started
-        return Cost(status, wall, sum(cpu.values()), peak / 1e9)
+        return Cost(status, wall, sum(cpu.values()), peak / 1e9, readings)
 
 
 def write_prompts(path: Path, numbers: range):

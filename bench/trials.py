@@ -6,6 +6,7 @@ Each trial gives lines of (what was measured, figure, target or "", whether it w
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -79,22 +80,18 @@ def two_servers(bench):
 def cpu(bench):
     """Client CPU per 2,000-token reply. For draftset, gates and the release are included."""
     prompts, rounds = bench.scaled(10_000), {kind: [] for kind in bench.clients}
-    for number in range(3):  # in turns, because the cores' speed drifts
-        for kind, figures in rounds.items():
+    for number in range(3):
+        # In turns, and in alternating order, because the cores' speed drifts.
+        for kind in bench.clients[:: -1 if number % 2 else 1]:
             with bench.server(kind, slots=256, reply_tokens=2000) as server:
                 sizes = [200] * (1 if number else 2) + [200 + prompts]  # the first is a warm-up
                 *_, few, many = (kind(bench.folder(), n).run([server]).cpu for n in sizes)
-            figures.append(1000 * (many - few) / prompts)
+            rounds[kind].append(1000 * (many - few) / prompts)
     for kind, figures in rounds.items():
-        yield (
-            kind.name,
-            f"{median(figures):.2f} ms ({min(figures):.2f} to {max(figures):.2f})",
-            "",
-            True,
-        )
+        yield f"{kind.name}, ms", _spread(figures), "", True
     if bench.with_peer:
-        ratio = median(rounds[Draftset]) / median(rounds[Speculators])
-        yield "draftset / speculators", f"{ratio:.2f}", "<= 1", ratio <= 1
+        ratios = list(map(truediv, rounds[Draftset], rounds[Speculators]))
+        yield "draftset / speculators, in each round", _spread(ratios), "<= 1", median(ratios) <= 1
 
 
 def outage(bench):
@@ -151,6 +148,10 @@ def no_reasoning(bench):
             replies = sum(each["outcome"] == "stop" for each in server.requests(probes=False))
         is_met = 0 < replies < 100 and status == 1
         yield kind.name, f"{replies}, exit {status}", *_for(kind, "< 100, exit 1", is_met)
+
+
+def _spread(figures):
+    return f"{median(figures):.2f} ({min(figures):.2f} to {max(figures):.2f})"
 
 
 def _has_replied(server, replies):
