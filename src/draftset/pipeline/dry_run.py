@@ -20,4 +20,4 @@ async def dry_run(run: Run, tasks: Conductor) -> None:
         prepared = await tasks.each(prepare, run.names, *needs, True)
         ledgers = await tasks.one(select, prepared, run)
         await tasks.each(foresee_replies, to_take(ledgers, run))
-        await announce(await tasks.each(plan, to_plan(ledgers, run), run), run)
+        await announce(await tasks.each(plan, to_plan(ledgers, run), run), run, in_full=True)

@@ -106,13 +106,14 @@ def plan(ledger: Ledger, run: Run) -> Plan:
     return plan_of(ledger, redo, run.order.refresh_share(run.recipe))
 
 
-async def announce(plans: dict[str, Plan], run: Run) -> bool:
+async def announce(plans: dict[str, Plan], run: Run, *, in_full: bool = False) -> bool:
     """Says what the run will do. True if that needs a server."""
     run.results.plans = plans
     run.state.progress = {name: Progress(total=each.to_generate) for name, each in plans.items()}
     run.state.refresh_until = {name: each.redo.refresh_until for name, each in plans.items()}
     lines = await asyncio.to_thread(describe, plans, run.recipe, run.model, run.commands)
     if needs_servers := any(each.to_generate for each in plans.values()):
-        lines += run.launch.describe() or [f"Run {run.recipe.model.id} on the embedded engine."]
+        embedded = f"Run {run.recipe.model.id} on the embedded engine."
+        lines += run.launch.describe(in_full=in_full) or [embedded]
     logger.info("%s", "\n".join(lines if needs_servers else [*lines, "No server is needed."]))
     return needs_servers

@@ -76,12 +76,15 @@ class Launch:
         self.endpoints = {url: self.endpoint(url) for url in recipe.server.urls}
         self.is_embedded = not (self.site or recipe.server.attaches)
 
-    def describe(self) -> list[str]:
+    def describe(self, *, in_full: bool) -> list[str]:
         lines = [f"Attach to {url}" for url in self.endpoints]
         if self.urls_file:
             count = counted(len(self.listed()), "server")
             lines.append(f"Attach to what {self.urls_file} lists, which is now {count}.")
-        return [*lines, self.site.describe()] if self.site else lines
+        if self.site:
+            told = self.site.describe()
+            lines.append(told if in_full else told.partition("\n\n")[0])
+        return lines
 
     def listed(self) -> list[str]:
         """It reads the file."""

@@ -59,7 +59,7 @@ class Cluster:
     def describe(self) -> str:
         self._script.require_sound()
         jobs = counted(self.replicas, "Slurm job")
-        return f"{jobs}, submitted on {self._box} with this script:\n\n{self._script.text()}"
+        return f"Submit up to {jobs} on {self._box}.\n\nEach runs:\n\n{self._script.text()}"
 
     def open(self, keep: bool = False) -> list[Replica]:
         self._script.require_sound()
