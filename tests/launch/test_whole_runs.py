@@ -60,6 +60,7 @@ async def test_eight_replicas_publish_every_prompt_once_with_one_broken_and_one_
     project.set(server={"env": {"BROKEN_GPUS": "5"}}).prompts("chat", 500)
     run = asyncio.create_task(project.run_flow())
     await eight.until_in_use(7)
+    await eight.until(lambda: project.live_run.results.notices)  # it has had its further tries
     await eight.until(lambda: all(e.tokens_per_second for e in project.live_run.state.servers[:1]))
     os.kill(killed := eight.pid(2), signal.SIGKILL)
     await eight.until(lambda: eight.pid(2) != killed)

@@ -125,7 +125,7 @@ class Cluster:
 
     def _begin(self, job, node):
         world, chance, now = self._world, self._world.chance, self._world.project.clock.now()
-        url = f"http://{node}.example:{20000 + int(job.replica.id)}"
+        url = f"http://{node.replace(' ', '-')}.example:{20000 + int(job.replica.id)}"
         job.began = world.now
         job.server = Server(world, url, self.slots, 1, 10_000, chance.uniform(0.8, 1.25))
         job.server.model, job.server.is_up = self.model, False
@@ -144,3 +144,18 @@ class Cluster:
             self.end(job, End.DIED, "failed", cause)
         else:
             job.loaded, job.server.is_up = self._world.now, True
+
+
+class Box(Cluster):
+    """Fixed places, and no queue."""
+
+    def __init__(self, world, replicas, slots, model):
+        super().__init__(world, replicas, slots, model)
+        self.places = [f"replica {number + 1}" for number in range(replicas)]
+        world.project.set(server={"slurm": None, "python": "python3"})
+
+    def add(self, place="", avoid=(), keep=False):
+        self._answer()
+        self.jobs.append(job := Job(Replica(str(len(self.jobs)), place, GPUS), avoid))
+        self._begin(job, place)
+        return job.replica

@@ -46,9 +46,11 @@ class Members:
         self._members: dict[Server, _Member] = {}
         self._parted: set[Endpoint] = set()  # and still open
 
-    def join(self, endpoint: Endpoint) -> RemoteServer:
-        """It gets work once it has passed the probes."""
-        self.add(server := self._server_at(endpoint), endpoint)
+    def join(self, endpoint: Endpoint, name: str = "") -> RemoteServer:
+        """It gets work once it has passed the probes. With no `name`, it goes by its URL."""
+        server = self._server_at(endpoint)
+        server.name = name or server.name
+        self.add(server, endpoint)
         return server
 
     def add(self, server: Server, endpoint: Endpoint | None = None) -> None:
@@ -70,7 +72,7 @@ class Members:
         """With no token lost: each reply moves at its next chunk or, if it cannot, ends there."""
         server.is_leaving = True
         self.fleet.reconsider()
-        while server.seated and server.engine is not None:
+        while server.flights or (server.seated and server.engine is not None):
             await asyncio.sleep(self._clock.tick)
         with suppress(TimeoutError):
             await asyncio.wait_for(server.confirm(), LAST_LOOK_SECONDS)

@@ -18,25 +18,28 @@ class Outage:
         self._activity = activity
         self._brake = brake
         self._clock = clock
-        self._since: float | None = None
+        self._waited = 0.0
+        self._minded: float | None = None  # when, if nothing was on its way then
 
     def end(self) -> None:
-        self._since = None
+        self._waited, self._minded = 0, None
 
     def mind(self, servers: Sequence[Server]) -> Phase:
-        """While none of them is in use. A queue or a load is no outage."""
+        """While none of them is in use. A queue is no outage. A load only stops the clock, or a
+        server that dies as it loads would be waited for without end."""
         states, now = self._activity.servers, self._clock.monotonic()
         stages = {each.stage for each in states}
         if stages & {Stage.LOADING, Stage.QUEUED}:
-            self.end()
+            self._waited, self._minded = 0 if Stage.QUEUED in stages else self._waited, None
             return Phase.AWAITING_HEALTH if Stage.LOADING in stages else Phase.QUEUED
-        if self._since is None:
-            self._since = now
+        last, self._minded = self._minded, now
+        self._waited += 0 if last is None else now - last
+        if last is None and not self._waited:
             logger.warning("Every server is away. Waiting up to %.0f s for one.", self._patience)
-        elif now - self._since > self._patience:
+        elif self._waited > self._patience:
             details = [
                 f"The run waited {self._patience:.0f} s for one (`server.outage_timeout`).",
-                *(f"{each.name}: {each.absence}" for each in states),
+                *(f"{each.replica or each.name}: {each.absence}" for each in states),
             ]
             if any(server.failed_probe for server in servers):
                 self._brake.pull(DraftsetError("\n  ".join([StopCause.NO_SERVER, *details])))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,8 +49,9 @@ class Supply:
         self._meter: GpuMeter | None = None
         if site := run.launch.site:
             settings, notices = run.recipe.server, run.results.notices
+            stop_at = run.recipe.schedule.stop_at(run.state.started) or math.inf
             self._pool = Pool(
-                site, settings, members, dispatcher.demand, notices, chores, run.clock
+                site, settings, members, dispatcher.demand, notices, stop_at, chores, run.clock
             )
 
     async def start(self) -> None:

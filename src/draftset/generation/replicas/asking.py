@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import textwrap
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -25,6 +25,7 @@ R = TypeVar("R")
 
 _ANYWHERE = ""  # the one place that a scheduler has
 _PLACES_AVOIDED = 32
+_OUT_OF_TIME = "It reached its time limit first. Raise `server.slurm.time`."
 
 
 class Asking:
@@ -38,8 +39,9 @@ class Asking:
         self._clock = clock
         self._setbacks: dict[str, Setbacks] = {}  # by place
         self._asks: dict[str, asyncio.Task[None]] = {}
-        self._avoided: deque[str] = deque(maxlen=_PLACES_AVOIDED)
-        self._last_warning = ""
+        self._avoided: dict[str, float] = {}  # places, and until when
+        self._offences: Counter[str] = Counter()
+        self._warned: set[str] = set()  # since a replica last gave its first reply
         # Its own, or a few slow boxes would hold up the journal.
         self._threads = ThreadPoolExecutor(len(site.places) + 4, "draftset-site")
 
@@ -69,8 +71,22 @@ class Asking:
         for place in free[: max(0, count - len(busy))]:
             self._asks[place] = self._chores.start(self._ask(place, 1 if place else count))
 
+    def saw_ready(self) -> None:
+        if not self.has_worked:
+            self.has_worked = True
+            for each in self._setbacks.values():
+                each.saw_that_another_works()
+
     def saw_reply(self, life: Life) -> None:
-        self._setbacks[self._place(life)], self._last_warning = Setbacks(self._clock), ""
+        self._setbacks[self._place(life)] = Setbacks(self._clock)
+        self._warned.clear()
+
+    def saw_loss(self, life: Life) -> None:
+        moved = " Its replies go on elsewhere." * life.has_served
+        replica = life.replica
+        logger.warning("Lost %s: %s.%s", replica.name, replica.detail or replica.end, moved)
+        if not life.has_served:
+            self._setbacks[self._place(life)].saw_loss()
 
     def saw_failure(self, life: Life, what: str, cause: str, *, is_final: bool = False) -> None:
         """With nothing that has worked yet, a fixed place would only fail the same way again."""
@@ -80,14 +96,27 @@ class Asking:
             setbacks.saw_failure(what, cause, was_in_use=life.has_served, is_final=is_final)
             if self.has_worked:
                 self.avoid(life)
-        if not setbacks.is_given_up:
-            told = textwrap.indent(cause.strip(), "  ")
-            logger.warning("%s It is being replaced.\n%s", what or f"{life.title} is unfit.", told)
-        else:
-            self._warn(setbacks)
+        self._tell(setbacks, what or f"{life.title} is unfit.", cause)
+
+    def saw_too_little_time(self, life: Life, what: str) -> None:
+        setbacks, what = self._setbacks[self._place(life)], f"{life.title} {what}."
+        setbacks.saw_failure(what, _OUT_OF_TIME, was_in_use=False, is_final=False)
+        self._tell(setbacks, what, _OUT_OF_TIME)
 
     def avoid(self, life: Life) -> None:
-        self._avoided.append(life.replica.place)
+        """Not for ever: a small cluster may have no other node."""
+        if (place := life.replica.place) and not self._site.places and place not in self._avoided:
+            self._offences[place] += 1
+            seconds = self._clock.probation * 2 ** self._offences[place]
+            self._avoided[place] = self._clock.monotonic() + seconds
+
+    def pardon(self) -> list[str]:
+        """The places that are no longer avoided, once each."""
+        now = self._clock.monotonic()
+        pardoned = [place for place, until in self._avoided.items() if until <= now]
+        for place in pardoned:
+            del self._avoided[place]
+        return pardoned
 
     def news(self) -> list[str]:
         """Of places that have been given up, once each."""
@@ -112,12 +141,13 @@ class Asking:
 
     async def _ask(self, place: str, count: int) -> None:
         for _ in range(count):
+            avoided = list(self._avoided)[-_PLACES_AVOIDED:]
             try:
-                replica = await self.call(partial(self._site.add, place, list(self._avoided)))
+                replica = await self.call(partial(self._site.add, place, avoided))
             except DraftsetError as error:
                 is_final = not (self.has_worked or isinstance(error, TransientError))
                 self._setbacks[place].saw_refusal(error, is_final=is_final)
-                self._warn(self._setbacks[place])
+                self._warn(self._setbacks[place], str(error))  # its numbers may name a host
                 return
             self._setbacks[place].saw_start()
             self._track(replica)
@@ -126,11 +156,18 @@ class Asking:
                 if not self._setbacks[place].allows_another:
                     return
 
-    def _warn(self, setbacks: Setbacks) -> None:
+    def _tell(self, setbacks: Setbacks, what: str, cause: str) -> None:
+        if not setbacks.is_given_up:
+            told = textwrap.indent(cause.strip(), "  ")
+            logger.warning("%s It is being replaced.\n%s", what, told)
+        else:
+            self._warn(setbacks, kind_of(str(setbacks.error)))
+
+    def _warn(self, setbacks: Setbacks, kind: str) -> None:
         """Not of what is about to end the run, and once for replicas that fail alike."""
         ends_the_run = self.has_given_up and not self.has_worked
-        if not ends_the_run and (kind := kind_of(str(setbacks.error))) != self._last_warning:
-            self._last_warning = kind
+        if not ends_the_run and kind not in self._warned:
+            self._warned.add(kind)
             logger.warning("%s", setbacks.error)
 
     def _place(self, life: Life) -> str:

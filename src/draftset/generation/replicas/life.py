@@ -1,9 +1,10 @@
 """One replica, from the moment that it is asked for until its GPUs are given back."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 
-from draftset.generation.progress import Stage
+from draftset.generation.progress import ServerState, Stage
 from draftset.generation.server import Server
 from draftset.launch.site import Replica
 from draftset.wording import capitalised
@@ -19,8 +20,10 @@ class Life:
     server: Server | None = None  # from when it is healthy
     problem: str = "it has no address yet"  # why it is not healthy
     has_served: bool = False  # it has passed the probes
+    had_requests: bool = False
     has_replied: bool = False
     away_since: float | None = None
+    is_stuck: bool = False  # it has been away for long, and cannot be replaced where it is
     spare_since: float | None = None
     has_successor: bool = False  # so it no longer counts towards the recipe's number
     is_leaving: bool = False
@@ -44,3 +47,13 @@ class Life:
     @property
     def seated(self) -> int:
         return self.server.seated if self.server else 0
+
+    def state(self, as_member: ServerState | None, now: float) -> ServerState:
+        replica, state = self.replica, as_member or ServerState(name="")
+        state.name, state.replica = replica.url or replica.name, replica.name
+        state.stage, state.detail = self.stage, replica.detail
+        if replica.since is not None and replica.until < math.inf:
+            state.seconds_left = max(0, replica.until - now)
+        if self.stage in (Stage.QUEUED, Stage.LOADING):
+            state.absence = ""
+        return state

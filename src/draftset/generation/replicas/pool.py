@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from draftset.clock import Clock
-from draftset.errors import DraftsetError, TransientError
+from draftset.errors import DraftsetError
 from draftset.generation.chores import Chores
 from draftset.generation.members import Members
 from draftset.generation.progress import Demand, ServerState, Stage
@@ -25,7 +25,6 @@ from draftset.wording import duration
 logger = logging.getLogger(__name__)
 
 _SCHEDULERS_PATIENCE_SECONDS = 300
-_OUT_OF_TIME = "It reached its time limit first. Raise `server.slurm.time`."
 
 
 class Pool:
@@ -36,6 +35,7 @@ class Pool:
         members: Members,
         demand: Callable[[], Demand],
         notices: list[str],
+        stop_at: float,
         chores: Chores,
         clock: Clock,
     ) -> None:
@@ -50,7 +50,9 @@ class Pool:
         self._notices = notices
         self._chores = chores
         self._clock = clock
-        self._sizing = Sizing(site.replicas, members.fleet, clock)
+        # A box's server may be a kept one, which has to be running after the deadline too.
+        stop_at = math.inf if site.places else stop_at
+        self._sizing = Sizing(site.replicas, members.fleet, stop_at, clock)
         self._asking = Asking(site, self._track, chores, clock)
         self._changed = self._looked = clock.now()
         self._paused_since: float | None = None
@@ -78,21 +80,14 @@ class Pool:
 
     def states(self, of_members: dict[Server, ServerState]) -> list[ServerState]:
         """It takes its own out of `of_members`."""
-        states = [self._state(life, of_members) for life in self.lives.values()]
-        return [*states, *self._asking.states()]
-
-    def _state(self, life: Life, of_members: dict[Server, ServerState]) -> ServerState:
-        replica, now = life.replica, self._clock.now()
-        state = of_members.pop(life.server, None) if life.server else None
-        state = state or ServerState(name=replica.url or replica.name)
-        state.stage, state.replica, state.detail = life.stage, replica.name, replica.detail
-        if replica.since is not None and replica.until < math.inf:
-            state.seconds_left = max(0, replica.until - now)
-        if life.stage in (Stage.QUEUED, Stage.LOADING):
-            state.absence = ""
-            if self._out_of_touch and now - self._looked > self._clock.quiet:
+        now, states = self._clock.now(), []
+        is_out_of_touch = self._out_of_touch and now - self._looked > self._clock.quiet
+        for life in self.lives.values():
+            state = life.state(of_members.pop(life.server, None) if life.server else None, now)
+            if is_out_of_touch and state.stage in (Stage.QUEUED, Stage.LOADING):
                 state.stage, state.absence = Stage.AWAY, self._out_of_touch
-        return state
+            states.append(state)
+        return [*states, *self._asking.states()]
 
     def _track(self, replica: Replica) -> None:
         self._changed = self._clock.now()
@@ -115,7 +110,7 @@ class Pool:
             seen = await self._asking.call(
                 partial(self._site.look, [e.replica for e in lives], in_use)
             )
-        except TransientError as error:
+        except DraftsetError as error:
             if not self._out_of_touch:
                 logger.warning("The replicas cannot be looked at for now. %s", error)
             self._out_of_touch = str(error)
@@ -125,19 +120,18 @@ class Pool:
             if life := self.lives.get(replica.id):
                 if (replica.since is None) != (life.replica.since is None):
                     self._changed = self._looked
-                if replica.url != life.replica.url and life.replica.url and not replica.end:
-                    self._begin_anew(life)
-                life.replica = replica
+                before, life.replica = life.replica, replica
                 if replica.end:
                     self._ended(life)
+                elif before.url not in ("", replica.url):
+                    self._moved(life)
 
-    def _begin_anew(self, life: Life) -> None:
+    def _moved(self, life: Life) -> None:
         """A tunnel can come back on another port."""
-        if life.task:
-            life.task.cancel()
-        if life.server:
-            self._members.part(life.server)
-        life.task, life.is_released = None, life.is_leaving
+        self._hang_up(life)
+        if (old := life.server) and not life.is_leaving:
+            life.server = self._join(life, self._endpoint(life))
+            life.server.supervised_tokens = old.supervised_tokens
 
     def _ended(self, life: Life) -> None:
         replica = life.replica
@@ -148,10 +142,9 @@ class Pool:
             when = "died" if life.has_served else "died while starting"
             self._asking.saw_failure(life, f"{life.title} {when}.", replica.cause)
         elif replica.end is End.TIME_LIMIT and not life.has_served:
-            self._asking.saw_failure(life, f"{life.title} did not finish loading.", _OUT_OF_TIME)
+            self._asking.saw_too_little_time(life, "did not finish loading")
         else:
-            moved = " Its replies go on elsewhere." * life.has_served
-            logger.warning("Lost %s: %s.%s", replica.name, replica.detail or replica.end, moved)
+            self._asking.saw_loss(life)
         self._release(life)
         if self._site.places:  # the next start there clears up after it
             self._forget(life)
@@ -172,44 +165,56 @@ class Pool:
             await asyncio.sleep(self._clock.tick)
 
     def _review(self, life: Life, demand: Demand, *, is_paused: bool) -> None:
-        replica, server, now = life.replica, life.server, self._clock.now()
-        self._note_its_work(life)
+        if life.server is None:
+            self._mind_its_load(life)
+        elif life.server.failed_probe and not life.has_served:
+            self.on_failed_probe()
+            self._asking.saw_failure(life, "", life.server.absence, is_final=True)
+            self._release(life)
+        elif self._sizing.came_too_late(life):
+            self._asking.saw_too_little_time(life, "had no time left after its load")
+            self._release(life)
+        else:
+            self._note_its_work(life)
+            self._mind_its_absence(life, life.server, is_paused=is_paused)
+            if life.has_served:
+                life.has_successor |= self._sizing.needs_successor(life, demand)
+                if self._sizing.must_leave(life):
+                    self._let_go([life], "the time limit is near")
+
+    def _mind_its_load(self, life: Life) -> None:
+        replica, now = life.replica, self._clock.now()
         if life.task is None and replica.url:
             life.task = self._chores.start(self._load(life))
-        if server is None:
-            waited = now - max(life.asked, now if replica.since is None else replica.since)
-            if waited > self._settings.start_timeout:
-                self._asking.saw_failure(
-                    life, "", str(too_slow(replica.url or replica.name, waited, life.problem))
-                )
-                self._release(life)
-        elif server.failed_probe and not life.has_served:
-            self.on_failed_probe()
-            self._asking.saw_failure(life, "", server.absence, is_final=True)
+        waited = now - max(life.asked, now if replica.since is None else replica.since)
+        if waited > self._settings.start_timeout:
+            error = too_slow(replica.url or replica.name, waited, life.problem)
+            self._asking.saw_failure(life, "", str(error))
             self._release(life)
-        elif server.engine is not None or is_paused:
-            life.away_since = None
+
+    def _mind_its_absence(self, life: Life, server: Server, *, is_paused: bool) -> None:
+        now = self._clock.now()
+        if server.engine is not None or is_paused:
+            life.away_since, life.is_stuck = None, False
         elif life.away_since is None:
             self._changed = life.away_since = now
-        elif now - life.away_since > self._clock.hung and life.task and life.task.done():
+        elif now - life.away_since > self._clock.hung and (not life.task or life.task.done()):
             life.task = self._chores.start(self._replace_if_hung(life, server))
-        life.has_successor = life.has_successor or self._sizing.needs_successor(life, demand)
-        if not life.is_leaving and self._sizing.must_leave(life):
-            self._let_go([life], "the time limit is near")
 
     def _note_its_work(self, life: Life) -> None:
         if (server := life.server) is None:
             return
+        life.had_requests |= bool(server.seated)
         if server.was_admitted and not life.has_served:
-            life.has_served = self._asking.has_worked = True
+            life.has_served = True
+            self._asking.saw_ready()
             self._sizing.saw_ready(life)
         if server.supervised_tokens and not life.has_replied:
             life.has_replied = True
             self._asking.saw_reply(life)
 
     async def _load(self, life: Life) -> None:
-        began = self._clock.monotonic()
-        endpoint = Endpoint(life.replica.url, life.replica.api_key, self._clock)
+        began, endpoint = self._clock.monotonic(), self._endpoint(life)
         try:
             while problem := await problem_of(endpoint.trouble):
                 life.problem = problem
@@ -217,7 +222,17 @@ class Pool:
         except asyncio.CancelledError:
             await endpoint.close()
             raise
-        life.server = self._members.join(endpoint)
+        life.server = self._join(life, endpoint)
+
+    def _endpoint(self, life: Life) -> Endpoint:
+        return Endpoint(life.replica.url, life.replica.api_key, self._clock)
+
+    def _join(self, life: Life, endpoint: Endpoint) -> Server:
+        """One of several goes by its name, as in the table."""
+        if len(self._site.places) == 1:
+            return self._members.join(endpoint)
+        logger.info("%s answers at %s.", life.title, endpoint.url)
+        return self._members.join(endpoint, life.replica.name)
 
     async def _replace_if_hung(self, life: Life, server: Server) -> None:
         """A healthy one that is not trusted is replaced only where the next may land elsewhere."""
@@ -236,7 +251,7 @@ class Pool:
                 )
                 self._release(life)
                 self._forget(life)
-        life.away_since = self._clock.now()
+        life.away_since, life.is_stuck = self._clock.now(), True
 
     def _resize(self, demand: Demand) -> None:
         now = self._clock.now()
@@ -246,6 +261,9 @@ class Pool:
             life.spare_since = first if life in spare else None
         if spare and now - first >= self._clock.spare:
             self._let_go(spare, "the rest of the work fits on the others")
+        for place in self._asking.pardon():  # the latest loses the least of its wait
+            if queued := [e for e in self.lives.values() if e.stage is Stage.QUEUED]:
+                self._let_go(queued[-1:], f"the next may run on {place} again")
         self._asking.ask_for(missing, self.lives.values())
 
     def _mind_the_pause(self) -> None:
@@ -258,11 +276,13 @@ class Pool:
             self._let_go(lives, f"the pause has lasted {duration(now - self._paused_since)}")
 
     def _has_hope(self) -> bool:
-        """A job that still waits in the queue would end as the others did."""
+        """A job that still waits in the queue would end as the others did. A box that has
+        worked is waited for as in any outage."""
         lives = self.lives.values()
         ours = {life.server for life in lives}
         return (
             not self._asking.has_given_up
+            or (bool(self._site.places) and self._asking.has_worked)
             or any(life.stage not in (Stage.QUEUED, Stage.LEAVING) for life in lives)
             or any(server not in ours for server in self._members.fleet.servers)
         )
@@ -271,7 +291,9 @@ class Pool:
         """Not before a server is in use: all the others may yet fail as well."""
         if self._members.fleet.present:
             for news in self._asking.news():
-                self._notices.append(f"{news}\n  The run went on with the other servers.")
+                notice = f"{news}\n  The run went on with the other servers."
+                if notice not in self._notices:  # the replicas of one host fail alike
+                    self._notices.append(notice)
 
     def _let_go(self, lives: list[Life], why: str) -> None:
         logger.info("Giving back %s: %s.", ", ".join(life.replica.name for life in lives), why)
@@ -287,7 +309,14 @@ class Pool:
 
     def _release(self, life: Life) -> None:
         life.is_leaving = True
-        self._begin_anew(life)
+        self._hang_up(life)
+
+    def _hang_up(self, life: Life) -> None:
+        if life.task:
+            life.task.cancel()
+        if life.server:
+            self._members.part(life.server)
+        life.task, life.is_released = None, life.is_leaving
 
     async def _keep_giving_back(self) -> None:
         while True:
@@ -307,3 +336,5 @@ class Pool:
     def _forget(self, life: Life) -> None:
         if self.lives.pop(life.replica.id, None):
             self.on_forget(life)
+            if self._sizing.went_too_soon(life):
+                self._asking.saw_too_little_time(life, "finished no reply")

@@ -25,16 +25,22 @@ class Setbacks:
 
     clock: Clock
     error: DraftsetError | None = None  # the latest
-    is_given_up: bool = False  # until its probation is over, if the run lasts so long
     was_told: bool = False
     _kinds: list[str] = field(default_factory=list)
     _refusals: int = 0
+    _losses: int = 0
     _probations: int = 0
-    _until: float = -math.inf
+    _until: float = -math.inf  # when another may be asked for
+    _probation_ends: float = -math.inf
 
     @property
     def allows_another(self) -> bool:
-        return self.clock.monotonic() >= self._until
+        return self.clock.monotonic() >= self._until and not self.is_given_up
+
+    @property
+    def is_given_up(self) -> bool:
+        """Until its probation is over, if the run lasts so long."""
+        return self.clock.monotonic() < self._probation_ends
 
     @property
     def is_news(self) -> bool:
@@ -43,15 +49,25 @@ class Setbacks:
     def saw_start(self) -> None:
         self._refusals = 0
         if self.allows_another:  # others may have failed while this one was being asked for
-            self.error, self.is_given_up = None, False
+            self.error = None
 
     def saw_refusal(self, error: DraftsetError, *, is_final: bool) -> None:
         """None could be started, which cost no GPU time."""
         self._refusals += 1
-        pause = min(_LONGEST_PAUSE_SECONDS, self.clock.tick * 2 ** min(self._refusals, 16))
-        self.error, self._until = error, self.clock.monotonic() + pause
+        self.error = error
+        self._pause(self._refusals)
         if is_final:
             self._give_up()
+
+    def saw_loss(self) -> None:
+        """One was taken away before it served. That may happen to each at once."""
+        self._losses += 1
+        self._pause(self._losses)
+
+    def saw_that_another_works(self) -> None:
+        """So a death here was not the recipe's doing, and may have been chance."""
+        if self._kinds:
+            self.error, self._probation_ends, self._probations = None, -math.inf, 0
 
     def saw_failure(self, what: str, cause: str, *, was_in_use: bool, is_final: bool) -> None:
         self._kinds.append("" if was_in_use else kind_of(cause))
@@ -67,8 +83,12 @@ class Setbacks:
         self.error = DraftsetError("\n".join(told).strip())
         self._give_up()
 
+    def _pause(self, times: int) -> None:
+        seconds = min(_LONGEST_PAUSE_SECONDS, self.clock.tick * 2 ** min(times, 16))
+        self._until = self.clock.monotonic() + seconds
+
     def _give_up(self) -> None:
-        if not self.is_given_up or self.allows_another:
-            self._until = self.clock.monotonic() + self.clock.probation * 2**self._probations
+        if not self.is_given_up:
+            probation = self.clock.probation * 2**self._probations
+            self._probation_ends = self.clock.monotonic() + probation
             self._probations += 1
-        self.is_given_up = True

@@ -23,10 +23,12 @@ class Size(NamedTuple):
 
 
 class Sizing:
-    def __init__(self, most: int, fleet: Fleet, clock: Clock) -> None:
+    def __init__(self, most: int, fleet: Fleet, stop_at: float, clock: Clock) -> None:
+        """Nothing is asked for that would still be loading at `stop_at`."""
         self.seats = 0.0  # of a typical replica; 0 while that is not known
         self._most = most
         self._fleet = fleet
+        self._stop_at = stop_at
         self._clock = clock
         self._loads: deque[float] = deque(maxlen=8)
         self._waits: deque[float] = deque(maxlen=8)
@@ -34,14 +36,25 @@ class Sizing:
     def saw_ready(self, life: Life) -> None:
         """One that was found running tells nothing."""
         since = life.replica.since
-        if since is not None and since > life.asked - _SLACK_SECONDS:
+        if since is not None and not _was_found(life):
             self._loads.append(self._clock.now() - since)
             self._waits.append(max(0, since - life.asked))
+
+    def came_too_late(self, life: Life) -> bool:
+        is_new = bool(life.server and life.server.was_admitted and not life.has_served)
+        return is_new and self.must_leave(life) and not _was_found(life)
+
+    def went_too_soon(self, life: Life) -> bool:
+        """Its time was up before its requests gave a token."""
+        is_in_vain = bool(life.had_requests and life.server and not life.server.tokens)
+        return is_in_vain and self.must_leave(life) and not _was_found(life)
 
     def needs_successor(self, life: Life, demand: Demand) -> bool:
         """The shortest recent wait is allowed for: one that starts early holds extra GPUs."""
         load = max(self._loads, default=_USUAL_LOAD_SECONDS)
         lead = min(self._waits, default=0) + 1.25 * load + _SLACK_SECONDS
+        if self._is_too_late(life.replica.until):
+            return False
         return self._is_ending(life, lead, at_most=1 / 2) and self._left(life) < demand.seconds
 
     def must_leave(self, life: Life) -> bool:
@@ -67,10 +80,14 @@ class Sizing:
                 continue
             now += seats.get(life, 0)
             if not life.has_successor:
-                lasting += seats.get(life, self.seats)
+                lasting += seats.get(life, 0 if life.is_stuck else self.seats)
                 count += 1
         useful = (calls - lasting) / (self.seats or 1) if calls > _WORTH_A_LOAD * lasting else 0
-        return Size(spare, max(0, math.ceil(min(self._most - count, useful))))
+        missing = 0 if self._is_too_late(self._clock.now()) else min(self._most - count, useful)
+        return Size(spare, max(0, math.ceil(missing)))
+
+    def _is_too_late(self, moment: float) -> bool:
+        return moment + min(self._loads, default=0) > self._stop_at
 
     def _left(self, life: Life) -> float:
         return life.replica.until - self._clock.now()
@@ -78,9 +95,13 @@ class Sizing:
     def _is_ending(self, life: Life, seconds: float, at_most: float) -> bool:
         """`at_most` is a share of its time limit, which may be short beside a load."""
         since, until = life.replica.since, life.replica.until
-        if since is None or not life.has_served:
+        if since is None or until == math.inf:
             return False
         return self._left(life) <= min(seconds, at_most * (until - since))
+
+
+def _was_found(life: Life) -> bool:
+    return (life.replica.since or math.inf) <= life.asked - _SLACK_SECONDS
 
 
 def _rank(life: Life) -> tuple[bool, int, bool, int, float]:
