@@ -10,6 +10,8 @@ import pytest
 
 from draftset.clock import REAL_TIME, Clock
 from draftset.generation.fleet import Fleet, Seat
+from draftset.generation.flight import Flight
+from draftset.generation.moves import Moves
 from draftset.generation.remote import RemoteServer
 from draftset.generation.server import Server
 from draftset.generation.standouts import Standouts
@@ -83,6 +85,18 @@ async def test_the_calls_of_a_server_that_has_gone_are_seated_again_together():
         await asyncio.sleep(0)
     assert len(moves) == 40 and all(move.done() for move in moves)
     assert [server.seated for server in fleet.servers] == [60, 60]
+
+
+async def test_slow_replies_move_only_once_prompts_stop_coming_and_only_as_many_as_fit():
+    moves = Moves(fleet := fleet_of(3, 2, backlog=lambda: 0))
+    flights = [Flight(None, print, True, 1, 1, interval=4) for _ in range(5)]
+    slow, *others = fleet.servers
+    slow.flights = dict.fromkeys(flights)
+    assert (await seated(fleet)).server is slow
+    moves.make(now=60, youngest=1)
+    assert not any(each.moves_to for each in flights)
+    moves.make(now=61, youngest=1)
+    assert Counter(each.moves_to for each in flights) == {None: 1} | dict.fromkeys(others, 2)
 
 
 async def test_a_limit_that_fell_unannounced_is_kept_to():

@@ -16,7 +16,7 @@ from draftset.generation.ceiling import Ceiling
 from draftset.generation.chores import Chores
 from draftset.generation.feed import Feed, Round, Tripped
 from draftset.generation.fleet import Fleet
-from draftset.generation.moves import move_slow_replies
+from draftset.generation.moves import Moves
 from draftset.generation.outage import Outage
 from draftset.generation.oversight import Oversight
 from draftset.generation.progress import PROGRESS_LOG, Activity, Demand, Phase, Speedometer
@@ -64,7 +64,7 @@ class Dispatcher:
         self._not_lined_up = set(activity.progress)
         self._lined_up = asyncio.Event()
         self._can_go_on = True  # whether every dataset's sampling lets a reply be continued
-        self._newcomers = 0  # at the last tick
+        self._moves = Moves(self.fleet)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -229,10 +229,7 @@ class Dispatcher:
         self._set_ceiling(self._ceiling.now(typical))
         for server in fleet.servers:
             server.end_stalled_requests()
-        # While prompts still come, a free seat only means that we have fallen behind.
-        if self._newcomers == fleet.newcomers:
-            move_slow_replies(fleet, self._clock.monotonic(), youngest=2 * self._clock.tick)
-        self._newcomers = fleet.newcomers
+        self._moves.make(self._clock.monotonic(), youngest=2 * self._clock.tick)
         if fleet.present or fleet.ceiling == 0:
             self._outage.end()
             activity.phase = Phase.PAUSED if fleet.ceiling == 0 else Phase.GENERATING

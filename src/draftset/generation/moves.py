@@ -9,10 +9,21 @@ from draftset.servers.engine import Recalled
 _WORTH_MOVING = 3  # times faster
 
 
-def move_slow_replies(fleet: Fleet, now: float, youngest: float) -> None:
-    """Only while nothing waits for a seat, and only replies that go on from their last token."""
-    if len(fleet.servers) < 2 or fleet.has_waiters:
-        return
+class Moves:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._newcomers = 0
+
+    def make(self, now: float, youngest: float) -> None:
+        """Not while prompts still come: a free seat then only means that we have fallen behind."""
+        fleet = self._fleet
+        if len(fleet.servers) > 1 and self._newcomers == fleet.newcomers and not fleet.has_waiters:
+            _move_slow_replies(fleet, now, youngest)
+        self._newcomers = fleet.newcomers
+
+
+def _move_slow_replies(fleet: Fleet, now: float, youngest: float) -> None:
+    """Only replies that go on from their last token."""
     room = {server: fleet.limit(server) - server.seated for server in fleet.present}
     idle = [s for s in room if room[s] > 0 and s.takes_ids and s.capacity.pace]
     if not idle:

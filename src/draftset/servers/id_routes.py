@@ -148,7 +148,8 @@ class CompletionsRoute:
 
         def read(event: bytes) -> Chunk:
             nonlocal count, prompt_tokens, last, usage
-            completed, ids = _decode(event, _Completed, self.connection), []
+            ids: list[int] = []
+            completed = _decode(event, _Completed, self.connection)
             usage = completed.usage or usage
             for choice in completed.choices:
                 ids += choice.token_ids or ()
