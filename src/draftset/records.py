@@ -59,7 +59,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
     tools: list[Tool]
     recorded: list[Recorded] = []
     opening: int = 0  # the hash of its first question
-    asked: list[int] = []  # from a log: the calls that were made, each after so many messages
+    asked: dict[int, str] = {}  # from a log: each call's digest, by its number of messages
 
 
 class Call(Struct, frozen=True):

@@ -263,3 +263,13 @@ def test_rotation_and_a_torn_end_are_no_damage(output, name):
     for begun in "", lines(20, 23)[:-30], lines(20, 23) + lines(0, 1)[:70]:
         write(f"d/{name}", begun)
         assert signs_of_damage(before, survey(), is_large_drop=True) == []
+
+
+@pytest.mark.slow
+async def test_a_session_that_has_grown_pays_only_for_its_new_calls(project, scripted):
+    server, calls = scripted(), [payload(messages, TOOLS) for messages in session("Oslo", 5)]
+    project.set(server={"urls": [server.url]})
+    for count in 3, 5:
+        project.set(datasets={"a": write(project.folder / "a.jsonl", calls[:count])})
+        assert await project.generate() == {}
+        assert sum(request["user"] == "Oslo" for request in server.requests()) == count

@@ -30,10 +30,11 @@ def turns_of(conversation: Conversation, settings: DatasetSettings) -> list[Turn
     source = conversation.messages
     if settings.history != "recorded" and not conversation.asked:
         return [RegeneratedTurns(source, settings.max_turns)]
-    points = answer_points(source)
-    if asked := set(conversation.asked):
+    points, asked = answer_points(source), conversation.asked
+    if asked:
         points[:-1] = [point for point in points[:-1] if point[1] in asked]
-    return [RecordedTurn(source, *point) for point in _spread(points, settings.max_turns)]
+    points = _spread(points, settings.max_turns)
+    return [RecordedTurn(source, turn, end, asked.get(end, "")) for turn, end in points]
 
 
 class RegeneratedTurns:
@@ -107,8 +108,9 @@ class RecordedTurn:
 
     chained = False
 
-    def __init__(self, source: list[Message], turn: int, end: int) -> None:
+    def __init__(self, source: list[Message], turn: int, end: int, logged_as: str) -> None:
         self.turn = turn
+        self.logged_as = logged_as  # the digest of this call in a log, if it is from one
         self._source = source
         self._end = end
 

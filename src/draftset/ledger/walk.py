@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from draftset.ledger.lookup import UNFIT, Lookup
 from draftset.ledger.redo import Redo
-from draftset.ledger.turns import Turns
+from draftset.ledger.turns import RecordedTurn, Turns
 from draftset.records import Conversation
 from draftset.store.attempts import AttemptHead
 from draftset.store.beginnings import Beginning
@@ -54,6 +54,12 @@ class Walk:
         self._redo = redo
         self._pinned = pinned
         self._follow(None)
+
+    @property
+    def digest(self) -> str:
+        """In its keys. A logged call has its own, which stays as its session grows."""
+        own = self.turns.logged_as if isinstance(self.turns, RecordedTurn) else ""
+        return own or self.conversation.digest
 
     @property
     def parent(self) -> AttemptHead | None:
@@ -128,7 +134,7 @@ class Walk:
     def _follow(self, fresh: AttemptHead | None) -> None:
         lookup, recorded = self._lookup, self.conversation.recorded
         while True:
-            call = self.conversation.digest, self.sample, self.turns.turn, self.parent
+            call = self.digest, self.sample, self.turns.turn, self.parent
             if recorded:
                 call = recorded[self.turns.turn].digest, 0, 0, None
             self.missing_key, attempts = lookup.attempts(*call)

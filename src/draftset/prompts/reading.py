@@ -279,7 +279,7 @@ def _conversation(
         digest = digest_of(shown := shown_text(messages, tools, recorded))
         conversation = Conversation(own_id or digest[:16], digest, messages, tools)
         if asks_once:
-            conversation = replace(conversation, asked=[len(messages)])
+            conversation = replace(conversation, asked={len(messages): digest})
         whole = msgspec.json.encode(conversation)
     except UnicodeError:
         raise skips.bad_text() from None

@@ -30,7 +30,7 @@ class Sessions:
         *earlier, (length, key) = _beginnings(call)
         if key not in self._calls:
             self._calls[key] = length, self._spool.tell()
-            pickle.dump((place, earlier), self._spool)
+            pickle.dump((place, call.digest, earlier), self._spool)
             pickle.dump(encoded, self._spool)
 
     def folded(self) -> Iterator[tuple[str, Conversation | Skip]]:
@@ -39,20 +39,20 @@ class Sessions:
         for key in sorted(waiting, key=lambda key: (-waiting[key][0], key)):
             if key not in waiting:
                 continue
-            place, earlier = self._head_at(waiting.pop(key)[1])
+            place, _, earlier = self._head_at(waiting.pop(key)[1])
             last = msgspec.json.decode(pickle.load(self._spool), type=Conversation)
-            asked = []
+            asked = {}
             for length, shorter in earlier:
                 if shorter in waiting:
-                    asked.append(length)
+                    its_place, asked[length], _ = self._head_at(waiting.pop(shorter)[1])
                     folded = Skip("folded", "a later call repeats it, and the two are asked as one")
-                    yield self._head_at(waiting.pop(shorter)[1])[0], folded
-            yield place, replace(last, asked=[*asked, *last.asked]) if last.asked else last
+                    yield its_place, folded
+            yield place, replace(last, asked=asked | last.asked) if last.asked else last
 
-    def _head_at(self, offset: int) -> tuple[str, _Beginnings]:
+    def _head_at(self, offset: int) -> tuple[str, str, _Beginnings]:
         self._spool.seek(offset)
-        place, earlier = pickle.load(self._spool)
-        return place, earlier
+        place, digest, earlier = pickle.load(self._spool)
+        return place, digest, earlier
 
 
 def _beginnings(call: Conversation) -> _Beginnings:
