@@ -9,6 +9,7 @@ from draftset.errors import DraftsetError, InputError
 from tests.prompts.logs import KEY
 from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, chat, chats, lines
+from tests.rig import needs
 from tests.rig.project import Project
 
 
@@ -129,3 +130,25 @@ def test_a_key_in_a_reply_beside_its_messages_is_found_where_that_is_asked_for(p
     project.prompts("a", written, replies="recorded", skip_credentials=True)
     run(project)
     assert account(project, "a").skipped == {"credentials": 1}
+
+
+def test_a_name_or_an_id_need_not_be_unicode(project):
+    needs.linux()
+    (folder := project.folder / "rows").mkdir()
+    (folder / "caf\udce9.jsonl").write_text(json.dumps(masked(chat("Why?")) | {"id": "\ud800"}))
+    run(project.set(datasets={"a": {"source": "rows", "replies": "recorded"}}))
+    assert rows(project) == [chat("Why?").row]
+
+
+def test_a_reply_that_its_row_calls_unfinished_gets_no_stop_token(project):
+    def row(answer, **ending):
+        said = {"user": "Why?", "assistant": f"<think>Hm.</think>{answer}"}
+        return {"messages": [{"role": who, "content": text} for who, text in said.items()]} | ending
+
+    written = [row("So.", finish_reason="stop"), row("As", metadata={"finish_reason": "length"})]
+    project.prompts(
+        "a", [*written, row("Well", finish_reason="content_filter")], replies="recorded"
+    )
+    run(project)
+    assert supervised(project) == ["Hm.</think>As", "Hm.</think>So.<|im_end|>"]
+    assert account(project, "a").skipped == {"aborted": 1}

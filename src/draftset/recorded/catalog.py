@@ -44,7 +44,7 @@ _SCHEMA = pa.schema(
 
 
 class KnownFile(Struct):
-    name: str
+    name: str  # made printable, as is the next
     holder: str  # as its source lists it: the same, or the archive that it is in
     rules: str  # by which it was read
     stamp: str = ""  # empty until it has been read to its end

@@ -122,7 +122,7 @@ class _Assembly:
         columns = (table[name].to_pylist() for name in ("file", "line", "skipped", "detail"))
         for number, line, reason, detail in zip(*columns, strict=True):
             file = self._catalog.files[number]
-            place = f"{printable(file.name)}:{line}"
+            place = f"{file.name}:{line}"
             self._skipped[reason] += 1
             skips.write(told := f"{place}: {reason}: {detail}\n")
             if not file.is_gone:
@@ -177,7 +177,7 @@ class _Assembly:
         if gone := sum(each.is_gone for each in files):
             yield f"Rows are kept from {counted(gone, 'file')} that the source no longer has."
         if torn := [each.name for each in files if each.is_torn and not each.is_gone]:
-            yield f"The last line of {printable(torn[-1])} will be read once it is whole."
+            yield f"The last line of {torn[-1]} will be read once it is whole."
         if others := sum(each.other_lines for each in files):
             yield f"Not about a request, and passed over: {counted(others, 'line')} of its logs."
 

@@ -11,7 +11,7 @@ from draftset.prompts.literals import as_text
 from draftset.prompts.notes import Notes
 from draftset.prompts.reading import RowReader
 from draftset.prompts.sglang_log import event_of
-from draftset.prompts.skips import Skip, check_depth, too_large
+from draftset.prompts.skips import Skip, check_depth, printable, too_large
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recorded.id_calls import IdCall
 from draftset.recorded.logged import FINISHED, logged_call
@@ -70,7 +70,7 @@ class Reader:
         if isinstance(value, dict) and has_ids(value):
             self._filter.check(value)
             own_id = next((value[name] for name in _ID_COLUMNS if name in value), None)
-            return IdRow(masked_calls(value, self._tokenizer), as_text(own_id).strip())
+            return IdRow(masked_calls(value, self._tokenizer), printable(as_text(own_id).strip()))
         check_depth(value)
         reading = self.rows.read(place, value)
         if isinstance(reading.outcome, Skip):

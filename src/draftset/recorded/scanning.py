@@ -62,7 +62,7 @@ class Scan:
                 self._screen = Screen(self._dataset.tokenizer.control_tokens, self._evaluations)
             for file in unpacked([holder]):
                 with naming_faults(printable(file.name)):
-                    self._read(file, holder.name)
+                    self._read(file, printable(holder.name))
         if self._has_news:
             catalog.provenance = self._source.provenance()
             about_columns = 0 if self._has_text else len(self._notes.columns.describe())
@@ -76,6 +76,7 @@ class Scan:
         self._catalogs.add(catalog, self._entries)
 
     def _is_known(self, name: str, stamp: str) -> bool:
+        name = printable(name)
         self._stamp, wanted = stamp, (name, stamp, self._dataset.rules)
         files, numbers = self._catalog.files, self._by_holder.get(name, [])
         alike = [
@@ -100,6 +101,7 @@ class Scan:
 
     def _carried_on(self, file: SourceFile, holder: str, head: str) -> tuple[int, KnownFile] | None:
         """The file that this one was before it grew, or was renamed or compressed."""
+        name = printable(file.name)
         for number in self._by_head.get(head, []) if head else []:
             known = self._catalog.files.get(number)
             if known is None or number in self._seen:
@@ -107,22 +109,22 @@ class Scan:
             with Lines(file) as lines:
                 is_same = lines.mark_before(known.offset) == known.mark
             sizes = {stamp.partition(" ")[0] for stamp in (known.stamp, self._stamp)}
-            was_edited = known.name == file.name and (not is_same or len(sizes) == 1)
+            was_edited = known.name == name and (not is_same or len(sizes) == 1)
             if was_edited or (is_same and known.rules != self._dataset.rules):
                 del self._catalog.files[number]
             elif is_same:
                 self._seen.add(number)
-                known.name, known.holder, known.stamp = file.name, holder, ""
+                known.name, known.holder, known.stamp = name, holder, ""
                 return number, known
         return None
 
     def _begin(self, file: SourceFile, holder: str, head: str) -> tuple[int, KnownFile]:
-        files = self._catalog.files
+        files, name = self._catalog.files, printable(file.name)
         for number in self._by_holder.get(holder, []):
-            if number in files and files[number].name == file.name and not files[number].head:
+            if number in files and files[number].name == name and not files[number].head:
                 del files[number]  # it is replaced, and not rotated
         number = max(time.time_ns(), next(reversed(files), 0) + 1)  # never that of an earlier one
-        files[number] = KnownFile(file.name, holder, self._dataset.rules, head=head)
+        files[number] = KnownFile(name, holder, self._dataset.rules, head=head)
         self._seen.add(number)
         return number, files[number]
 
@@ -158,7 +160,7 @@ class Scan:
             known.samples.append(hashed)
 
     def _add(self, number: int, known: KnownFile, line: int, at: int, given: object) -> None:
-        place = f"{printable(known.name)}:{line}"
+        place = f"{known.name}:{line}"
         try:
             entries = list(
                 self._entries_of(self._reader.read(place, given), known, number, line, at)

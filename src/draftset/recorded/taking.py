@@ -129,7 +129,7 @@ class _Taking:
             )
 
     def _is_not_wanted(self, name: str, stamp: str) -> bool:
-        self._unchanged = self._by_stamp.get((name, stamp), {})
+        self._unchanged = self._by_stamp.get((printable(name), stamp), {})
         return not self._wanted or bool(
             self._unchanged and self._wanted.keys().isdisjoint(self._unchanged.values())
         )
@@ -137,7 +137,7 @@ class _Taking:
     def _numbers_of(self, file: SourceFile) -> list[int]:
         """A log may have grown, or have been rotated, since it was read."""
         if self._unchanged:
-            return [n for n in [self._unchanged.get(file.name, 0)] if n in self._wanted]
+            return [n for n in [self._unchanged.get(printable(file.name), 0)] if n in self._wanted]
         if not (is_of_lines(file) and (head := head_of(file))):
             return []
         alike = (n for n in self._by_head[head] if n in self._wanted)

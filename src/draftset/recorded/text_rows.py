@@ -10,12 +10,16 @@ from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.ledger.turns import answer_points, as_recorded
 from draftset.prompts import tools
-from draftset.prompts.skips import Skip
+from draftset.prompts.skips import Skip, quoted
 from draftset.recipe.sampling import Sampling
 from draftset.recorded.text_replies import Said, text_reply
 from draftset.records import Call, Conversation, Message, Reply
 
 Row = dict[str, Any]
+
+# As OpenAI, Anthropic and OpenTelemetry name them.
+_CUT = "length", "max_tokens"
+_WHOLE = "", "stop", "end_turn", "tool_calls", "tool_call", "tool_use", "function_call"
 
 
 @dataclass
@@ -38,7 +42,7 @@ class TextRow:
         replies = [(end, _said_in(messages[end])) for end in ends if end < len(messages)]
         if not any(said.reasoning or said.content or said.tool_calls for _, said in replies):
             raise Skip("no_reply", "the row holds no reply")
-        if row.get("finish_reason") == "length" and not is_last_open:
+        if not is_last_open and _is_cut(row):
             replies[-1] = replies[-1][0], replies[-1][1]._replace(finish="length")
         return cls(conversation, replies)
 
@@ -64,6 +68,16 @@ class TextRow:
                 call = replace(call, max_tokens=len(reply.output_ids))
             yield call, reply, bool(earlier and len(earlier.output_ids) and reply.extends(earlier))
             earlier = reply
+
+
+def _is_cut(row: Row) -> bool:
+    """Of its last reply. One that was broken off must not be given a stop token."""
+    match row:
+        case {"finish_reason": str(finish)} | {"metadata": {"finish_reason": str(finish)}}:
+            if finish.lower() not in (*_CUT, *_WHOLE):
+                raise Skip("aborted", f"its last reply has the finish_reason {quoted(finish)}")
+            return finish.lower() in _CUT
+    return False
 
 
 def _said_beside(row: Row, history: list[Message], family: Family) -> Said:
