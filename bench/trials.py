@@ -6,9 +6,10 @@ Each trial gives lines of (what was measured, figure, target or "", whether it w
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
-from operator import truediv
 from pathlib import Path
 from statistics import median
+
+import numpy as np
 
 from bench.clients import Draftset, Speculators
 from tests.rig.scripted import Scripted
@@ -85,13 +86,14 @@ def cpu(bench):
         for kind in bench.clients[:: -1 if number % 2 else 1]:
             with bench.server(kind, slots=256, reply_tokens=2000) as server:
                 sizes = [200] * (1 if number else 2) + [200 + prompts]  # the first is a warm-up
-                *_, few, many = (kind(bench.folder(), n).run([server]).cpu for n in sizes)
+                *_, few, many = (_cpu_seconds(kind(bench.folder(), n), server) for n in sizes)
             rounds[kind].append(1000 * (many - few) / prompts)
     for kind, figures in rounds.items():
-        yield f"{kind.name}, ms", _spread(figures), "", True
+        yield f"{kind.name}, ms", _spread(np.array(figures)[:, 0]), "", True
     if bench.with_peer:
-        ratios = list(map(truediv, rounds[Draftset], rounds[Speculators]))
-        yield "draftset / speculators, in each round", _spread(ratios), "<= 1", median(ratios) <= 1
+        whole, started = np.divide(rounds[Draftset], rounds[Speculators]).T
+        yield "draftset / speculators, in each round", _spread(whole), "<= 1", median(whole) <= 1
+        yield "the same, from the first request on", _spread(started), "", True
 
 
 def outage(bench):
@@ -148,6 +150,13 @@ def no_reasoning(bench):
             replies = sum(each["outcome"] == "stop" for each in server.requests(probes=False))
         is_met = 0 < replies < 100 and status == 1
         yield kind.name, f"{replies}, exit {status}", *_for(kind, "< 100, exit 1", is_met)
+
+
+def _cpu_seconds(client, server):
+    """Of a whole run, and without its start-up, whose cost varies much on a busy machine."""
+    server.forget()
+    cost = client.run([server])
+    return np.array([cost.cpu, cost.cpu_between(server.stats()["first_request"], np.inf)])
 
 
 def _spread(figures):
