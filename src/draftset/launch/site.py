@@ -47,7 +47,7 @@ class Site(Protocol):
         """One for each replica where they are fixed. Empty where a scheduler chooses."""
 
     def describe(self) -> str:
-        """Where the servers would run, and their command line. A job script follows an empty line."""
+        """Where the servers would run, and their command line. An empty line sets off a script."""
 
     def open(self, keep: bool = False) -> list[Replica]:
         """Refuse a launch that cannot work, and take over what a crashed run or `server up` left.
