@@ -69,7 +69,7 @@ class Choice:
         for step in steps:
             self.wanted.add_attempt(step.attempt)
         if is_renamed:
-            call, follows = (ledger.keys, ours.conversation.digest, ours.sample), ""
+            call, follows = (ledger.keys, ours.digest, ours.sample), ""
             for step in theirs.steps:
                 self.places[step.key] = Place(*call, step.turn, follows)
                 follows = step.attempt.digest
