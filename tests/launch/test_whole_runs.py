@@ -57,13 +57,13 @@ async def test_eight_replicas_publish_every_prompt_once_with_one_broken_and_one_
     project, replicas
 ):
     eight = replicas(8)
-    project.set(server={"env": {"BROKEN_GPUS": "5"}}).prompts("chat", 500)
+    project.set(server={"env": {"BROKEN_GPUS": "5"}}).prompts("chat", 800)
     run = asyncio.create_task(project.run_flow())
     await eight.until_in_use(7)
-    await eight.until(lambda: project.live_run.results.notices)  # it has had its further tries
     await eight.until(lambda: all(e.tokens_per_second for e in project.live_run.state.servers[:1]))
     os.kill(killed := eight.pid(2), signal.SIGKILL)
     await eight.until(lambda: eight.pid(2) != killed)
+    await eight.until(lambda: project.live_run.results.notices or run.done())  # after three tries
     status = (await asyncio.to_thread(command, "server", "status", project.recipe)).out
     progress = (await asyncio.to_thread(command, "status", project.output)).out
     await run
@@ -71,7 +71,7 @@ async def test_eight_replicas_publish_every_prompt_once_with_one_broken_and_one_
     assert re.search(r"replica 6 +away", progress) and re.search(r"in use +\d/4 +\d", progress)
     assert re.search(r"(?s)Replica 6 died while starting.*ECC error", progress)
     assert "Replica 6: it has died" in status and "other settings" not in status
-    assert len({row["id"] for row in project.rows()}) == len(project.rows()) == 500
+    assert len({row["id"] for row in project.rows()}) == len(project.rows()) == 800
     assert eight.running() == []
 
 
