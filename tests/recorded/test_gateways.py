@@ -7,6 +7,8 @@ import pytest
 from tests.prompts.logs import KEY, USER, batch, payload, span
 from tests.recorded.conftest import account, run
 
+pytestmark = pytest.mark.slow
+
 HISTORY = [{"role": role, "content": "Hello."} for role in ("user", "assistant", "user")]
 
 

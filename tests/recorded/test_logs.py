@@ -9,6 +9,8 @@ from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, Served, chat, chats, event, lines
 from tests.rig.project import command
 
+pytestmark = pytest.mark.slow
+
 KEY = "ghp_" + "sQ3vB8nK1xYz7LmW0pRt5UaC9dEf2G4hJ6kN"
 
 

@@ -13,6 +13,8 @@ from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, chat, chats, lines
 from tests.rig.project import command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def parsed(monkeypatch):
@@ -48,7 +50,6 @@ def test_each_night_reads_only_what_is_new_whatever_has_become_of_the_files(proj
     assert rows(project) == rows_of(chats(8))
 
 
-@pytest.mark.slow
 def test_a_file_that_is_still_being_written_loses_and_doubles_nothing(project, log):
     text, chance = lines(chats(12)), random.Random(0)
     first = len(lines(chats(1)))
@@ -154,7 +155,6 @@ def test_a_damaged_catalog_has_a_way_on(project, log):
     assert rows(project) == rows_of(chats(4))
 
 
-@pytest.mark.slow
 async def test_it_stands_beside_a_generated_dataset_and_is_never_refreshed(project, log, scripted):
     log.write_text(lines(chats(3)))
     server = scripted()

@@ -12,6 +12,8 @@ from tests.recorded.traffic import WEATHER, chat, chats, lines
 from tests.rig import needs
 from tests.rig.project import Project
 
+pytestmark = pytest.mark.slow
+
 
 def masked(served, name="input_ids"):
     ids, mask = served.row

@@ -341,6 +341,20 @@ def test_a_boxs_server_that_cannot_be_started_again_is_an_outage(world, seconds,
     assert ("OOM" in night.summary.text) == bool(status)
 
 
+def test_one_that_comes_back_and_fails_its_probes_fails_the_run(world):
+    site = cluster(world, replicas=1, prompts=8, kind=Box)
+    site.load_seconds = 20, 20
+    world.project.set(server={"outage_timeout": "1m", "start_timeout": "1m"})
+
+    def crash():
+        site.cause_of_death = lambda job: setattr(job.server, "name", "another model")
+        site.end(site.jobs[0], End.DIED, "it died", "Xid 79")
+
+    world.after(4, crash)
+    night = world.run()
+    assert night.status == 1 and "Model probe failed" in night.summary.text
+
+
 def test_a_box_starts_another_replica_if_the_last_that_it_kept_is_swapped(world):
     site = cluster(world, prompts=10, kind=Box)
 

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 class Outage:
     def __init__(self, patience: float, activity: Activity, brake: Brake, clock: Clock) -> None:
+        self.has_failed_probe = False  # on a replica that has since been given back
         self._patience = patience
         self._activity = activity
         self._brake = brake
@@ -22,7 +23,7 @@ class Outage:
         self._minded: float | None = None  # when, if nothing was on its way then
 
     def end(self) -> None:
-        self._waited, self._minded = 0, None
+        self._waited, self._minded, self.has_failed_probe = 0, None, False
 
     def mind(self, servers: Sequence[Server]) -> Phase:
         """While none of them is in use. A queue is no outage. A load only stops the clock, or a
@@ -41,7 +42,7 @@ class Outage:
                 f"The run waited {self._patience:.0f} s for one (`server.outage_timeout`).",
                 *(f"{each.replica or each.name}: {each.absence}" for each in states),
             ]
-            if any(server.failed_probe for server in servers):
+            if self.has_failed_probe or any(server.failed_probe for server in servers):
                 self._brake.pull(DraftsetError("\n  ".join([StopCause.NO_SERVER, *details])))
             else:
                 self._brake.pull(Stopped(StopCause.NO_SERVER, *details))

@@ -60,8 +60,8 @@ class Supply:
         if self._pool:
             hours = run.state.gpu_hours
             self._meter = await asyncio.to_thread(GpuMeter, hours, run.store, run.clock)
-            self._pool.on_forget = self._meter.forget
-            self._pool.on_failed_probe = self._keep_the_checkups
+            self._pool.lives.on_forget = self._meter.forget
+            self._pool.lives.on_failed_probe = self._saw_a_failed_probe
             await self._pool.start(await asyncio.to_thread(self._likely_seats))
         if run.launch.urls_file:
             await self._listed.start()
@@ -89,7 +89,7 @@ class Supply:
     @property
     def slots(self) -> list[int]:
         """Of each server that a full run would have: not all may have loaded, or stayed."""
-        lives = list(self._pool.lives.values()) if self._pool else []
+        lives = list(self._pool.lives) if self._pool else []
         ours = [life.server for life in lives if life.server]
         slots = [s.capacity.known_slots for s in self.members.fleet.servers if s not in ours]
         site, known = self._run.launch.site, [each.capacity.known_slots for each in ours]
@@ -97,7 +97,7 @@ class Supply:
 
     def show(self) -> None:
         states = self.members.states()
-        launched = self._pool.states(states) if self._pool else []
+        launched = self._pool.lives.states(states) if self._pool else []
         self._run.state.servers = [*states.values(), *launched]
 
     async def hang_up(self) -> None:
@@ -145,6 +145,10 @@ class Supply:
         if checkup and not checkup.failure and checkup.facts not in self._kinds:
             self._kinds.append(checkup.facts)
 
+    def _saw_a_failed_probe(self) -> None:
+        self._outage.has_failed_probe = True
+        self._keep_the_checkups()
+
     def _keep_the_checkups(self) -> None:
         """For the run's page, if it is to end on them."""
         self._run.results.checkups = self._run.results.checkups or self.checkups
@@ -169,7 +173,7 @@ class Supply:
 
     def _count(self) -> None:
         if self._pool and self._meter:
-            for life in self._pool.lives.values():
+            for life in self._pool.lives:
                 self._meter.count(life)
 
     def _save(self) -> None:

@@ -1,6 +1,7 @@
 """A recorded dataset of a recipe, and what decides how its source is read."""
 
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import PurePath
 
 from draftset.digest import digest
@@ -53,7 +54,12 @@ class RecordedDataset:
         tokenizer, options = self.tokenizer, self.output.options
         reading = set(SourceSettings.model_fields) - {"source", "license", "revision"}
         return digest(
-            [_RULES_VERSION, READING_VERSION, self._rendering],
+            [
+                _RULES_VERSION,
+                READING_VERSION,
+                version("kingfisher-secret-scanner"),
+                self._rendering,
+            ],
             [tokenizer.size, tokenizer.control_tokens, tokenizer.family.model_dump()],
             ascii(self.settings.model_dump(include=reading)),
             [[ascii(e.model_dump()), locate(e, options).stamp()] for e in self.decontaminate],
