@@ -25,6 +25,7 @@ from draftset.store.attempts import IndexedAttempt, to_ids
 from draftset.store.segments import Segments
 
 _PILE_TOKENS = 6_000_000  # each takes some 35 bytes while its pile is sorted and counted
+_GROUPS_AT_ONCE = 2
 _ID_COLUMNS = ["prompt_ids", "output_ids"]
 
 
@@ -127,9 +128,16 @@ def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Pla
 
 
 def _piles(planned: dict[str, dict[int, list[_Planned]]], segments: Segments) -> Iterator[pa.Table]:
-    def fetch(segment: str) -> tuple[list[_Planned], list[pa.Table]]:
-        rows, tables = [], []
-        for n, table in segments.read(segment, planned[segment], _ID_COLUMNS).items():
+    def parts() -> Iterator[tuple[str, list[int]]]:
+        """A merged segment can hold many piles' worth."""
+        for segment in sorted(planned):
+            groups = sorted(planned[segment])
+            for start in range(0, len(groups), _GROUPS_AT_ONCE):
+                yield segment, groups[start : start + _GROUPS_AT_ONCE]
+
+    def fetch(part: tuple[str, list[int]]) -> tuple[list[_Planned], list[pa.Table]]:
+        (segment, groups), rows, tables = part, [], []
+        for n, table in segments.read(segment, groups, _ID_COLUMNS).items():
             wanted = sorted(planned[segment][n], key=lambda each: each.row)
             rows += wanted
             is_all = len(wanted) == len(table)
@@ -138,7 +146,7 @@ def _piles(planned: dict[str, dict[int, list[_Planned]]], segments: Segments) ->
 
     # Joined a pile at a time, because a slow night leaves only a few rows in each segment.
     rows, tables, tokens = [], [], 0
-    for more_rows, more_tables in read_ahead(segments.folder, fetch, sorted(planned)):
+    for more_rows, more_tables in read_ahead(segments.folder, fetch, parts()):
         rows += more_rows
         tables += more_tables
         tokens += sum(each.seq_len for each in more_rows)
