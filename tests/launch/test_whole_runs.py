@@ -10,7 +10,9 @@ from dataclasses import replace
 import pytest
 
 from draftset.errors import DraftsetError, StopCause, Stopped
+from draftset.generation.ceiling import set_throttle
 from draftset.generation.progress import Stage
+from draftset.pipeline.state import read_local_state
 from tests.flows.watching import Launched
 from tests.launch.conftest import eventually, lives
 from tests.rig.project import command
@@ -57,21 +59,24 @@ async def test_eight_replicas_publish_every_prompt_once_with_one_broken_and_one_
     project, replicas
 ):
     eight = replicas(8)
-    project.set(server={"env": {"BROKEN_GPUS": "5"}}).prompts("chat", 800)
+    project.set(server={"env": {"BROKEN_GPUS": "5"}, "concurrency": 1}).prompts("chat", 2000)
     run = asyncio.create_task(project.run_flow())
     await eight.until_in_use(7)
     await eight.until(lambda: all(e.tokens_per_second for e in project.live_run.state.servers[:1]))
     os.kill(killed := eight.pid(2), signal.SIGKILL)
     await eight.until(lambda: eight.pid(2) != killed)
-    await eight.until(lambda: project.live_run.results.notices or run.done())  # after three tries
+    await eight.until(lambda: project.live_run.results.notices)  # after three tries
+    told = time.time() + 1  # commands read a file, which is written twice a second
+    await eight.until(lambda: read_local_state(project.store).updated > told)
     status = (await asyncio.to_thread(command, "server", "status", project.recipe)).out
     progress = (await asyncio.to_thread(command, "status", project.output)).out
+    set_throttle(project.store, 64)  # it has been slow, so as to last until now
     await run
     assert re.search(r"healthy, and in use with \d requests?, at [\d,]+ tokens/s", status)
-    assert re.search(r"replica 6 +away", progress) and re.search(r"in use +\d/4 +\d", progress)
+    assert re.search(r"replica 6 +away", progress) and re.search(r"in use +\d/1 +\d", progress)
     assert re.search(r"(?s)Replica 6 died while starting.*ECC error", progress)
     assert "Replica 6: it has died" in status and "other settings" not in status
-    assert len({row["id"] for row in project.rows()}) == len(project.rows()) == 800
+    assert len({row["id"] for row in project.rows()}) == len(project.rows()) == 2000
     assert eight.running() == []
 
 

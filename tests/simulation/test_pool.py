@@ -145,12 +145,14 @@ def test_so_does_one_that_cannot_load_within_its_limit(world):
     assert (night.status, site.live) == (1, []) and "server.slurm.time" in night.summary.text
 
 
-def test_a_failed_probe_is_not_tried_again_on_job_after_job(world):
+def test_a_failed_probe_is_not_tried_again_on_job_after_job(world, caplog):
+    caplog.set_level("INFO", "draftset")
     site = cluster(world, replicas=3)
     site.cause_of_death = lambda job: setattr(job.server, "name", "another model")
     night = world.run()
     assert (night.status, len(site.jobs), site.live, night.made) == (1, 3, [], [])
     assert "Model probe failed" in night.summary.text and night.run.results.checkups
+    assert "health passed, model failed" in caplog.text
 
 
 def test_a_broken_node_is_avoided_and_does_not_stop_the_run(world):

@@ -23,7 +23,7 @@ from draftset.pipeline.plan import Plan
 from draftset.pipeline.plan_text import remember_settings
 from draftset.pipeline.run import Run
 from draftset.pipeline.speed import LastServers
-from draftset.pipeline.supply import Supply
+from draftset.pipeline.supply import Supply, log_checkups
 from draftset.servers.checkup import Checkup, Expected
 from draftset.servers.embedded import EmbeddedModel
 from draftset.servers.endpoints import Endpoint
@@ -98,7 +98,7 @@ class Servers:
         if not named:
             await self._brake.guard(supply.first_to_pass())
             run.results.checkups = [each for each in supply.checkups if not each.failure]
-            _log(run.results.checkups[:1])
+            log_checkups(run.results.checkups[:1])
         facts = [each.facts for each in checkups] or supply.kinds or [{"engine": "embedded"}]
         await asyncio.to_thread(self._remember, facts)
         await asyncio.to_thread(self._forget_finished_beginnings)
@@ -246,16 +246,8 @@ async def probes(endpoints: list[Endpoint], expected: Expected, run: Run) -> lis
         await asyncio.to_thread(known_identities, run.store, run.stored_model)
     )
     run.results.checkups = checkups = await asyncio.gather(*(e.probe(expected) for e in endpoints))
-    _log(checkups)
+    log_checkups(checkups)
     may_be_away = "health" in expected.settings.ignore_probes
     if failed := [e.failure for e in checkups if e.failure and (e.is_healthy or not may_be_away)]:
         raise DraftsetError("\n".join(failed))
     return checkups
-
-
-def _log(checkups: list[Checkup]) -> None:
-    for checkup in checkups:
-        outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)
-        logger.info("%s: %s; %s engine.", checkup.url, outcomes, checkup.engine or "no")
-        if checkup.has_own_template and not checkup.failure:
-            logger.info("%s renders the prompts: no template here makes its own.", checkup.url)

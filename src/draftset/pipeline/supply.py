@@ -26,6 +26,8 @@ from draftset.pipeline.speed import LastServers
 from draftset.servers.checkup import Checkup, Expected
 from draftset.wording import duration
 
+logger = logging.getLogger(__name__)
+
 _POLL_SECONDS = 0.05
 
 
@@ -151,7 +153,9 @@ class Supply:
 
     def _keep_the_checkups(self) -> None:
         """For the run's page, if it is to end on them."""
-        self._run.results.checkups = self._run.results.checkups or self.checkups
+        if not self._run.results.checkups:
+            self._run.results.checkups = self.checkups
+            log_checkups(self.checkups)
 
     def _remind(self, waited: float) -> None:
         states = self._run.state.servers
@@ -180,3 +184,11 @@ class Supply:
         if self._meter and self._run.lease.is_ours():
             with suppress(DraftsetError):  # a figure is not worth a run
                 self._meter.save()
+
+
+def log_checkups(checkups: list[Checkup]) -> None:
+    for checkup in checkups:
+        outcomes = ", ".join(f"{probe.name} {probe.outcome}" for probe in checkup.probes)
+        logger.info("%s: %s; %s engine.", checkup.url, outcomes, checkup.engine or "no")
+        if checkup.has_own_template and not checkup.failure:
+            logger.info("%s renders the prompts: no template here makes its own.", checkup.url)
