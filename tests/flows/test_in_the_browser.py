@@ -2,7 +2,7 @@
 
 import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -67,13 +67,22 @@ def submit_and_wait(page, api):
 
 
 def create_block(page, api, kind, name, fields):
-    page.goto(f"{api.url.removesuffix('/api')}/v2/blocks/catalog/{kind}/create")
-    page.wait_for_load_state("networkidle")  # the form is drawn again when its schema arrives
-    for label, text in fields.items():
-        page.get_by_label(re.compile(f"^{label}")).last.fill(text)
-    page.get_by_label("Name", exact=True).first.fill(name)
-    page.get_by_role("button", name=re.compile("Save|Create")).click()
-    wait_for(lambda: name in {each["name"] for each in api.post("block_documents/filter")})
+    """The form is drawn again when its schema arrives, which can wipe what has been typed."""
+
+    def exists():
+        return name in {each["name"] for each in api.post("block_documents/filter")}
+
+    for _ in range(3):
+        page.goto(f"{api.url.removesuffix('/api')}/v2/blocks/catalog/{kind}/create")
+        page.wait_for_load_state("networkidle")
+        for label, text in fields.items():
+            page.get_by_label(re.compile(f"^{label}")).last.fill(text)
+        page.get_by_label("Name", exact=True).first.fill(name)
+        page.get_by_role("button", name=re.compile("Save|Create")).click()
+        with suppress(AssertionError):
+            wait_for(exists, seconds=30)
+            return
+    assert exists()
 
 
 def test_a_failed_gate_is_seen_and_its_dataset_rerun_to_a_release(

@@ -54,7 +54,8 @@ def test_a_dropped_link_is_not_a_death_and_the_url_comes_back(gpu_box, launcher)
         with pytest.raises(TransientError, match=r"Could not reach gpu-box\.example"):
             remote.up()
         gpu_box.link.restore()
-        assert mend() in (url, None)
+        # A run looks again and again, and one look may still have met the cut link.
+        eventually(lambda mend=mend: mend() in (url, None) and ask(url))
         assert served(url)["pid"] == server["pid"]
 
 
