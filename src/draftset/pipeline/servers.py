@@ -163,7 +163,7 @@ class Servers:
         )
         run.results.notices = dispatcher.oversight.notices
         hold.is_idle = lambda: self._dispatcher is None or dispatcher.is_idle()
-        self._supply = Supply(run, self._expected, dispatcher, outage, self._brake)
+        self._supply = Supply(run, self._expected, dispatcher, outage, self._stop_at, self._brake)
         self._in_use.push_async_callback(self._supply.hang_up)
         self._settle = self._supply.settle
 

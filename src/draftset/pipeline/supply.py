@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,7 +32,13 @@ _POLL_SECONDS = 0.05
 
 class Supply:
     def __init__(
-        self, run: Run, expected: Expected, dispatcher: Dispatcher, outage: Outage, brake: Brake
+        self,
+        run: Run,
+        expected: Expected,
+        dispatcher: Dispatcher,
+        outage: Outage,
+        stop_at: float,
+        brake: Brake,
     ) -> None:
         self._run = run
         self._outage = outage
@@ -51,7 +56,6 @@ class Supply:
         self._meter: GpuMeter | None = None
         if site := run.launch.site:
             settings, notices = run.recipe.server, run.results.notices
-            stop_at = run.recipe.schedule.stop_at(run.state.started) or math.inf
             self._pool = Pool(
                 site, settings, members, dispatcher.demand, notices, stop_at, chores, run.clock
             )

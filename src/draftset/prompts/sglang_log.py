@@ -52,7 +52,7 @@ def call_in(request: dict[str, Any]) -> LoggedCall:
     check_not_ours(body.get("rid"))
     if not isinstance(body.get("messages"), list):
         raise Skip("other_call", "it is not a chat, but an embedding, a completion or the like")
-    if any(map(_is_cut, texts_in([body["messages"], body.get("tools")]))):
+    if any(map(is_cut_text, texts_in([body["messages"], body.get("tools")]))):
         raise Skip("incomplete", f"SGLang cut a text short: start it with {_FLAGS}")
     return LoggedCall(body["messages"], body.get("tools"))
 
@@ -95,7 +95,7 @@ class _Requests:
             self._awaited += 1
             for text in () if self.has_longer else texts_in(row):
                 self.has_longer |= len(text) > _CUT_SIZE
-                self.first_cut = self.first_cut or number * _is_cut(text)
+                self.first_cut = self.first_cut or number * is_cut_text(text)
         return too_deep() if is_too_deep(row) else row
 
     def _without_messages(self, line: str) -> Skip | None:
@@ -112,5 +112,5 @@ class _Requests:
         return Skip("no_content", _NO_MESSAGES)
 
 
-def _is_cut(text: str) -> bool:
+def is_cut_text(text: str) -> bool:
     return len(text) == _CUT_SIZE and text.startswith("...", _CUT_HALF)

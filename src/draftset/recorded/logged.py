@@ -9,14 +9,13 @@ from msgspec import Struct
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.prompts.files import Unreadable
 from draftset.prompts.jsonfiles import json_line
-from draftset.prompts.sglang_log import WRONG_LEVEL
+from draftset.prompts.sglang_log import WRONG_LEVEL, is_cut_text
 from draftset.prompts.skips import Reason, Skip
 from draftset.recorded.id_calls import IdCall
 from draftset.records import OWN_REQUEST, TokenIds, as_ids
 
 FINISHED = "request.finished"
 _CUT = "..."
-_HALF = 1024  # level 2 keeps this much of each end
 
 
 class _Sampling(Struct):
@@ -108,10 +107,6 @@ def _parse(data: bytes) -> _Finished:
     raise Skip("malformed", "the line is not one whole finished request")
 
 
-def _is_cut(text: str | None) -> bool:
-    return bool(text and len(text) == 2 * _HALF + len(_CUT) and text[_HALF:-_HALF] == _CUT)
-
-
 def _prompt_ids(request: _Request, count: int, tokenizer: ChatTokenizer) -> TokenIds:
     """A multimodal model's chats go in as text, which the server encodes as we do here."""
     if request.input_ids is not None:
@@ -119,7 +114,7 @@ def _prompt_ids(request: _Request, count: int, tokenizer: ChatTokenizer) -> Toke
     else:
         ids = tokenizer.encode(request.text or "")
     if len(ids) != count:
-        if request.input_ids is None and _is_cut(request.text):
+        if request.input_ids is None and is_cut_text(request.text or ""):
             raise Unreadable(0, WRONG_LEVEL)
         reason: Reason = "other_model" if request.input_ids is None else "incomplete"
         raise Skip(reason, f"its prompt has {len(ids):,} tokens, and the server counted {count:,}")
