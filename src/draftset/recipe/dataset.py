@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from draftset.recipe.gates import GateSettings
 from draftset.recipe.model import SamplingSettings
-from draftset.settings import Settings
+from draftset.settings import Settings, Share, Texts
 
 _Cell = str | float | bool
 
@@ -85,10 +85,18 @@ class DatasetSettings(SourceSettings):
     """Leave out rows in which any of these columns has the value, or one of a list."""
     skip_credentials: bool | None = None
     """Leave out rows that hold a key, a token or the like. By default, only those from logs."""
+    languages: Texts = []
+    """Take only prompts in one of these languages, such as `[de, ja]`."""
+    min_prompt_tokens: int | None = Field(default=None, ge=1)
+    """Leave out conversations whose prompt is shorter than this."""
+    max_prompt_tokens: int | None = Field(default=None, ge=1)
+    """Leave out conversations whose prompt is longer than this."""
     limit: int | None = Field(default=None, ge=1)
     """Take a seeded sample of this many conversations. Raising it keeps those already taken."""
     token_budget: int | None = Field(default=None, ge=1)
     """Stop taking conversations once they hold this many supervised tokens."""
+    share: Share | None = None
+    """This dataset's part of the recipe's `token_budget`, such as `40%`."""
     samples: int = Field(default=1, ge=1, le=1000)
     """Replies to generate for each prompt."""
     history: Literal["regenerated", "recorded"] = "regenerated"
