@@ -2,11 +2,14 @@
 
 import re
 from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "t": 12}
+_TOKENS = re.compile(r"(\d{1,3}(?:,\d{3})+|[\d_]*\d(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbt]?)")
 
 
 class Settings(BaseModel):
@@ -46,6 +49,16 @@ def _parse_seconds(value: Any) -> Any:
     return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)\s*(\w)", value))
 
 
+def _parse_tokens(value: Any) -> int:
+    text, tokens = str(value).strip(), Decimal(0)
+    # 1,500M is a million and a half in much of the world, so a comma takes no letter.
+    if (match := _TOKENS.fullmatch(text.lower())) and not ("," in text and match[2]):
+        tokens = Decimal(re.sub("[,_]", "", match[1])).scaleb(_POWERS[match[2]])
+    if not 1 <= tokens < 10**18 or tokens % 1:
+        raise ValueError(f"{text!r} is not a number of tokens: write it like 20000, 20k or 1.5B")
+    return int(tokens)
+
+
 def as_list(value: Any) -> Any:
     """Lets a recipe write one item where a list is allowed."""
     return [value] if isinstance(value, str) else value
@@ -54,5 +67,6 @@ def as_list(value: Any) -> Any:
 _TEXT_OR_NUMBER = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 
 Share = Annotated[float, BeforeValidator(parse_share), _TEXT_OR_NUMBER]
+Tokens = Annotated[int, BeforeValidator(_parse_tokens), _TEXT_OR_NUMBER]
 Seconds = Annotated[float, Field(ge=0), BeforeValidator(_parse_seconds), _TEXT_OR_NUMBER]
 Texts = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]

@@ -38,7 +38,9 @@ def import_recipe(recipe: Recipe, store: Store, new: dict[str, str]) -> Recipe:
         kept = {key: getattr(own, key) for key in ("sampling", "gates", "license") if own}
         settings = {"source": path, "history": "recorded", "max_turns": 1} | kept
         datasets[each] = DatasetSettings.model_validate(settings)
-    return recipe.model_copy(update={"datasets": datasets, "output": _output(recipe, datasets)})
+    # The recipe's budget is for its own datasets. An import takes every row.
+    changes = {"datasets": datasets, "token_budget": None, "output": _output(recipe, datasets)}
+    return recipe.model_copy(update=changes)
 
 
 def _output(recipe: Recipe, imported: dict[str, DatasetSettings]) -> OutputSettings:

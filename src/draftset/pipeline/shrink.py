@@ -238,7 +238,7 @@ class Shrinkage:
         return f"add --allow-shrink to `draftset {self._order.action}`."
 
     def _caps(self, name: str) -> dict[str, int | None]:
-        return self._recipe.datasets[name].model_dump(include=_CAPS)
+        return self._recipe.settings_of(name).model_dump(include=_CAPS)
 
     def _published(self, name: str, account: Account, release: str, older: list[str]) -> Baseline:
         survey, caps, drop = self._surveys[name], self._caps(name), self._drops.get(name)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from draftset.recipe.dataset import DatasetSettings, SourceSettings
 from draftset.recipe.gates import GateSettings
@@ -10,7 +10,8 @@ from draftset.recipe.model import ModelSettings, SamplingSettings
 from draftset.recipe.output import OutputSettings
 from draftset.recipe.schedule import ScheduleSettings
 from draftset.recipe.server import ServerSettings
-from draftset.settings import Settings, Share, as_list
+from draftset.recipe.shares import budgets_of
+from draftset.settings import Settings, Share, Tokens, as_list
 
 S = TypeVar("S", bound=Settings)
 
@@ -37,6 +38,9 @@ class Recipe(Settings):
     """Where the model runs."""
     sampling: SamplingSettings = SamplingSettings()
     """How replies are sampled."""
+    token_budget: Tokens | None = None
+    """The supervised tokens of the whole release, such as `400M`. Each dataset fills its `share`
+    of them, and those without one get equal parts of the rest."""
     datasets: dict[Annotated[str, AfterValidator(_printable)], DatasetSettings] = {}
     """The prompts, by a name of your choice. Of duplicates, the earlier dataset keeps its copy."""
     seed: int = 0
@@ -64,6 +68,25 @@ class Recipe(Settings):
     `slack-webhook/gpu-alerts`."""
     dask: str = ""
     """A Dask scheduler, such as `tcp://dask.example:8786`, to prepare, gate and tokenize on."""
+
+    @field_validator("datasets")
+    @classmethod
+    def _shares_add_up(
+        cls, datasets: dict[str, DatasetSettings], info: ValidationInfo
+    ) -> dict[str, DatasetSettings]:
+        if "token_budget" in info.data:  # or it is wrong itself
+            budgets_of(info.data["token_budget"], datasets)
+        return datasets
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        """In supervised tokens, of the datasets that have one."""
+        return budgets_of(self.token_budget, self.datasets)
+
+    def settings_of(self, dataset: str) -> DatasetSettings:
+        """With its share of the recipe's budget as a `token_budget` of its own."""
+        own = {"token_budget": self.budgets.get(dataset), "share": None}
+        return self.datasets[dataset].model_copy(update=own)
 
     def sampling_of(self, dataset: str) -> SamplingSettings:
         return overlay(self.sampling, self.datasets[dataset].sampling)

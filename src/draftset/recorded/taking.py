@@ -86,7 +86,7 @@ def take(dataset: RecordedDataset, ledger: Ledger, round: float, check: Callable
             with Intake(ledger, check) as intake:
                 _Taking(dataset, ledger, wanted, round, intake).run()
             taken += intake.count
-            if not (intake.count and dataset.settings.token_budget):
+            if not (intake.count and ledger.settings.token_budget):
                 break
     return taken
 
