@@ -1,0 +1,48 @@
+"""The language in which a prompt is written."""
+
+import re
+from functools import cache
+from typing import Any
+
+UNKNOWN = "unknown"
+# Raise it when a text would get another answer: sources with `languages` are then read again.
+VERSION = 1
+_SURE_ENOUGH = 0.3
+_ENOUGH = 150  # characters from each end. A request stands before what it quotes, or after it.
+_LOOKED_AT = 20_000
+_DIALECTS = {"yue": "zh", "wuu": "zh", "ary": "ar", "arz": "ar"}
+_NO_LANGUAGE = "zxx"
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_NOT_WORDS = re.compile(r"(?<![!-~])[!-~]*?(?:[_=\\/@<>{}\[\]|*^\d]|\w[.(]\w)[!-~]*", re.ASCII)
+
+
+def language_of(text: str) -> str:
+    """An ISO 639-1 code, or "unknown" when the text does not tell."""
+    if len(text) > 2 * _LOOKED_AT:
+        text = f"{text[:_LOOKED_AT]}\n{text[-_LOOKED_AT:]}"
+    prose = _prose(_FENCED.sub(" ", text))
+    code, certainty = _identifier().classify(prose)
+    if certainty < _SURE_ENOUGH or code == _NO_LANGUAGE:
+        return UNKNOWN
+    return _DIALECTS.get(code) or str(code)
+
+
+def _prose(text: str) -> str:
+    """Both ends of the text, less numbers, addresses and the names in code."""
+    words = " ".join(_NOT_WORDS.sub(" ", _ends(text, 4 * _ENOUGH)).split())
+    return _ends(words, _ENOUGH)
+
+
+def _ends(text: str, each: int) -> str:
+    return text if len(text) <= 2 * each else f"{text[:each]} {text[-each:]}"
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # type: ignore[import-untyped]
+
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    # The creoles and regional languages that have no two-letter code would claim short prompts.
+    codes = [code for code in identifier.labels if len(code) == 2]
+    identifier.set_languages([*codes, *_DIALECTS, _NO_LANGUAGE])
+    return identifier
