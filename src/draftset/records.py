@@ -121,6 +121,7 @@ class Origin(Struct, frozen=True):
     failed_tries: str = ""  # by cause, as "busy:17 proxy_timeout:2"
     lost_seconds: float = 0.0  # how long a try ran whose long reply had to be started again
     begun_on: str = ""  # a line for each earlier part: when its last token came, and its server
+    draft: str = ""  # that the server decoded with, if it says
 
 
 class Attempt(Struct, frozen=True, eq=False):

@@ -141,10 +141,19 @@ async def test_a_prompt_too_long_is_skipped_until_a_larger_context_comes(
     assert project.accounts()["a"].kept == 3
 
 
-@pytest.mark.parametrize("dialect", ["1.0.1", "0.5.9"])
-async def test_verify_counts_give_the_acceptance_length(project, scripted, dialect):
+@pytest.mark.parametrize(
+    ("dialect", "engine"),
+    [
+        ("1.0.1", "native"),
+        ("1.0.1", "chat"),
+        ("0.5.9", "native"),
+        ("vllm", "native"),
+        ("vllm", "chat"),
+    ],
+)
+async def test_verify_counts_give_the_acceptance_length(project, scripted, dialect, engine):
     server = scripted(dialect=dialect, speculative=True)
-    project.set(server={"urls": [server.url]}).prompts("a", 10)
+    project.set(server={"urls": [server.url], "engine": engine}).prompts("a", 10)
     await project.generate()
     bins = project.accounts()["a"].replies.acceptance
     assert sum(each.replies for each in bins) == 10

@@ -126,6 +126,7 @@ class RemoteServer(Server):
             self._checkup, self.is_down, self._load_pause = checkup, False, self.clock.tick
             self._is_away.clear()
             self._adopt(checkup.identity)
+            self.draft = checkup.info.draft
             configured = self._tokenizer.config.get("max_position_embeddings", _ANY_CONTEXT)
             context = checkup.info.context or configured
             engine = self._endpoint.engine(checkup, self._tokenizer, context)

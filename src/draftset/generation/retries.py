@@ -108,7 +108,9 @@ class Tries:
             so_far = Reply("length", begun.prompt_ids, begun.output_ids)
             so_far = replace(so_far, context_limit=self._context_limit)
             earlier = begun_on(begun.origin, begun.updated)
-        self._origin = Origin(server.name, server.identity, self._round, begun_on=earlier)
+        self._origin = Origin(
+            server.name, server.identity, self._round, begun_on=earlier, draft=server.draft
+        )
         chunk_seconds = min(clock.chunk, self._cut_after / _CHUNKS_BEFORE_A_CUT)
         on_growth = self._keep if can_go_on else lambda so_far: None
         return Flight(so_far, on_growth, can_go_on, chunk_seconds, clock.stall * 2**self._stalls)

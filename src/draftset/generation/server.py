@@ -27,7 +27,7 @@ class Server:
         self.engine: Engine | None = None  # None while it is away
         self.capacity = Capacity(0, clock)
         self.context = 0
-        self.identity = ""
+        self.identity = self.draft = ""
         self.seated = 0
         self.suspects: Counter[int] = Counter()  # seated calls, by the crashes that they saw
         self.absence = ""  # why it is away

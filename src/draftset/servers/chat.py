@@ -20,6 +20,7 @@ from draftset.servers.engine import (
     too_long,
     truncated_prompt,
 )
+from draftset.servers.id_routes import VllmMetrics
 from draftset.servers.rendering import Render
 from draftset.servers.requests import request_body
 
@@ -61,7 +62,13 @@ class Completion(Struct):
     choices: tuple[_Choice]
     usage: _Usage | None = None
     prompt_token_ids: list[int] | None = None  # vLLM
+    metrics: VllmMetrics | None = None
     sglext: dict[str, Any] | None = None
+
+    @property
+    def verify_steps(self) -> int:
+        details = (self.sglext or {}).get("spec_tokens_details") or {}
+        return self.metrics.verify_steps if self.metrics else details.get("spec_verify_ct", 0)
 
     @property
     def prompt_ids(self) -> list[int] | None:
@@ -153,11 +160,9 @@ class ChatEngine:
             and len(sampled) == usage.completion_tokens
         ):
             raise Fault(MISCOUNTED)
-        speculation = (completion.sglext or {}).get("spec_tokens_details") or {}
-        verify_steps = speculation.get("spec_verify_ct", 0)
         is_whole = len(output_ids) == len(sampled)  # or else the server's fields hold the tail
         view = completion.view if is_whole else tokenizer.view(call, prompt_ids, output_ids)
-        reply = Reply(finish, prompt_ids, output_ids, view, verify_steps=verify_steps)
+        reply = Reply(finish, prompt_ids, output_ids, view, verify_steps=completion.verify_steps)
         return structs.replace(reply, context_limit=reply.cut_by(call, self._context))
 
     async def _is_truncated(self, call: Call, prompt_tokens: int, cut_at: int | None) -> bool:

@@ -115,9 +115,24 @@ class _Usage(Struct):
     completion_tokens: int
 
 
+class _DraftCounts(Struct):
+    num_spec_steps: int = 0
+
+
+class VllmMetrics(Struct):
+    """It counts a draft's steps only with `--per-request-spec-decode-metrics`."""
+
+    speculative_decoding: _DraftCounts | None = None
+
+    @property
+    def verify_steps(self) -> int:
+        return self.speculative_decoding.num_spec_steps if self.speculative_decoding else 0
+
+
 class _Completed(Struct):
     choices: list[_Choice] = []
     usage: _Usage | None = None
+    metrics: VllmMetrics | None = None
     error: Any = None
 
 
@@ -141,16 +156,17 @@ class CompletionsRoute:
         if self.streams:
             body |= {"stream": True, "stream_interval": request.interval}
             body |= {"stream_options": {"include_usage": True}}
-        count = prompt_tokens = 0
+        count = prompt_tokens = steps = 0
         final_ids: list[int] = []  # held back until the usage has come
         last: _Choice | None = None
         usage: _Usage | None = None
 
         def read(event: bytes) -> Chunk:
-            nonlocal count, prompt_tokens, last, usage
+            nonlocal count, prompt_tokens, steps, last, usage
             ids: list[int] = []
             completed = _decode(event, _Completed, self.connection)
             usage = completed.usage or usage
+            steps = completed.metrics.verify_steps if completed.metrics else steps
             for choice in completed.choices:
                 ids += choice.token_ids or ()
                 prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
@@ -169,7 +185,7 @@ class CompletionsRoute:
             raise Disconnected(_CUT_OFF)
         if usage and usage.completion_tokens != count:
             raise Fault(MISCOUNTED)
-        yield Chunk(final_ids, prompt_tokens, last.finish_reason, last.matched_stop)
+        yield Chunk(final_ids, prompt_tokens, last.finish_reason, last.matched_stop, steps)
 
 
 class IdRoute(BaseModel, frozen=True):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from draftset.records import CONTEXT_MARGIN
 from draftset.servers.connection import Connection
+
+_DRAFT_SIZES = ("num_steps", "eagle_topk", "num_draft_tokens")
 
 
 class ServerInfo(BaseModel, frozen=True):
@@ -25,6 +28,7 @@ class ServerInfo(BaseModel, frozen=True):
     reasoning_parser: str | None = None
     tool_call_parser: str | None = None
     speculative_algorithm: str = ""
+    draft: str = ""  # the last part of its path, and how it is run; vLLM does not say
     lossy_flags: str = ""  # that make it accept more of a draft than the model would
     workers: list[str] = []  # behind a router
 
@@ -86,9 +90,20 @@ async def _own_info(connection: Connection) -> ServerInfo:
         context=context and context - _reserved_for_draft(said),
         slots=sum(state.get("effective_max_running_requests_per_dp") or 0 for state in states),
         speculative_algorithm=str(said.get("speculative_algorithm") or ""),
+        draft=_draft(said),
         lossy_flags=_lossy_flags(said),
         **parsers,
     )
+
+
+def _draft(said: dict[str, Any]) -> str:
+    """As `kimi-eagle3 (EAGLE3 3/1/4)`, with its steps, top-k and tokens: each moves acceptance."""
+    if not (algorithm := said.get("speculative_algorithm")):
+        return ""
+    sizes = (said.get(f"speculative_{name}") for name in _DRAFT_SIZES)
+    how = f"{algorithm} {'/'.join(str(size) for size in sizes if size)}".strip()
+    folder = PurePosixPath(str(said.get("speculative_draft_model_path") or "")).name
+    return f"{folder} ({how})" if folder else how
 
 
 def _lossy_flags(said: dict[str, Any]) -> str:
@@ -99,10 +114,7 @@ def _lossy_flags(said: dict[str, Any]) -> str:
 
 
 def _reserved_for_draft(said: dict[str, Any]) -> int:
-    top_k, steps, tokens = (
-        int(said.get(f"speculative_{name}") or 0)
-        for name in ("eagle_topk", "num_steps", "num_draft_tokens")
-    )
+    steps, top_k, tokens = (int(said.get(f"speculative_{name}") or 0) for name in _DRAFT_SIZES)
     return max(top_k * steps, tokens) if said.get("speculative_algorithm") else 0
 
 

@@ -48,6 +48,7 @@ class AttemptHead(Struct, gc=False):
     failed_tries: str = ""
     lost_seconds: float = 0.0
     begun_on: str = ""
+    draft: str = ""
 
 
 class IndexedAttempt(AttemptHead, gc=False):

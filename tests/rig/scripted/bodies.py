@@ -65,9 +65,17 @@ def completion(ask, result, told):
     return {"object": "text_completion", "choices": [choice]}
 
 
-def usage(ask, result):
+def usage(ask, result, settings):
     counts = {"prompt_tokens": len(ask.prompt.ids), "completion_tokens": len(result.speech.ids)}
-    return {"usage": counts | {"total_tokens": sum(counts.values())}}
+    return {"usage": counts | {"total_tokens": sum(counts.values())}} | _metrics(result, settings)
+
+
+def _metrics(result, settings):
+    """vLLM's counts for one request."""
+    if not (settings.speculative and settings.draft_counters):
+        return {}
+    steps = _speculation(result, settings).get("spec_verify_ct", 0)
+    return {"metrics": {"speculative_decoding": {"num_spec_steps": steps}}}
 
 
 def chat(body, ask, result, settings):
@@ -125,6 +133,7 @@ def _as_vllm(reply, calls, body, ask, result, settings):
     stop_reason = STOP if result.finish == "stop" else None
     choice.update(stop_reason=stop_reason, token_ids=result.speech.ids if with_ids else None)
     reply["prompt_token_ids"] = ask.prompt.ids if with_ids else None
+    reply.update(_metrics(result, settings))
 
 
 def _as_sglang(reply, calls, body, ask, result, settings):
@@ -222,7 +231,7 @@ def _speculation(result, settings):
     tokens = len(result.speech.ids)
     if not settings.speculative or tokens < 2 or not result.finish:
         return {}
-    steps = max(1, round(tokens / accept_length(settings)))
+    steps = max(1, round(tokens / (result.rule.speculative or accept_length(settings))))
     correct, proposed = tokens - steps, max(steps * DRAFTS_PER_STEP, tokens - steps)
     each, one_more = divmod(correct, steps)
     histogram = [0] * each + [steps - one_more, one_more]

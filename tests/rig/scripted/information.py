@@ -28,6 +28,7 @@ def server_info(engine):
         "tokenizer_path": settings.model,
         "served_model_name": settings.model,
         "speculative_algorithm": "EAGLE3" if settings.speculative else None,
+        "speculative_draft_model_path": settings.draft if settings.speculative else None,
         "speculative_accept_threshold_single": settings.accept_threshold,
         "speculative_accept_threshold_acc": 1.0,
         "context_length": None,
@@ -82,6 +83,8 @@ def vllm_metrics(engine):
         "num_requests_waiting": len(engine.slots.waiting),
         "kv_cache_usage_perc": _cache_share(engine),
     }
+    if engine.settings.speculative:
+        gauges["spec_decode_num_drafts_total"] = 0
     labels = f'{{engine="0",model_name="{engine.settings.model}"}}'
     return "".join(
         f"# TYPE vllm:{name} gauge\nvllm:{name}{labels} {float(value)}\n"

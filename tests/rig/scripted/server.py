@@ -181,12 +181,12 @@ class Server:
         ask = Ask(COMPLETIONS, _rid(body), prompt, params, max_tokens, body.get("seed"))
         if not body.get("stream"):
             result = await self.engine.answer(ask)
-            reply = bodies.completion(ask, result, 0) | bodies.usage(ask, result)
+            reply = bodies.completion(ask, result, 0) | bodies.usage(ask, result, settings)
             return await self._deliver(request, result.rule, reply)
         stream = Stream(request, partial(bodies.completion, ask))
         interval = body.get("stream_interval", 1)
         result = await self.engine.answer(replace(ask, interval=interval, tell=stream.tell))
-        ending = stream.ending(result, {"choices": []} | bodies.usage(ask, result))
+        ending = stream.ending(result, {"choices": []} | bodies.usage(ask, result, settings))
         return await self._end(request, result.rule, stream, ending)
 
     async def _deliver(self, request, rule, reply):

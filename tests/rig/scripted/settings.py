@@ -21,6 +21,8 @@ class Settings:
     healthy: bool = True  # false: /health is 503, as while a model loads
     workers: list[str] = field(default_factory=list)  # what a router lists; it answers by itself
     speculative: float = 0  # tokens per verify step; true means 2.5
+    draft: str = "/models/eagle3-draft"
+    draft_counters: bool = True  # vLLM's --per-request-spec-decode-metrics
     accept_threshold: float = 1.0
     greedy: bool = False  # whatever the temperature
     weights: str = "first"  # others give other odds, under the same name
@@ -81,6 +83,7 @@ class Rule:
     tool_calls: list[tuple[str, str | dict]] | None = None  # (name, arguments)
     skip_reasoning: bool = False
     reply_tokens: int | None = None
+    speculative: float | None = None  # tokens per verify step, if not the server's
     loops: bool = False  # where it would stop thinking, it repeats its last sentence for ever
     message: dict | None = None  # laid over the parsed chat message; the tokens stay as they are
 
