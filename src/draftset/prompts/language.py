@@ -2,11 +2,13 @@
 
 import re
 from functools import cache
+from importlib import metadata
 from typing import Any
 
-UNKNOWN = "unknown"
+from draftset.recipe.languages import UNKNOWN
+
 # Raise it when a text would get another answer: sources with `languages` are then read again.
-VERSION = 1
+_RULES_VERSION = 1
 _SURE_ENOUGH = 0.3
 _ENOUGH = 150  # characters from each end. A request stands before what it quotes, or after it.
 _LOOKED_AT = 20_000
@@ -27,6 +29,15 @@ def language_of(text: str) -> str:
     return _DIALECTS.get(code) or str(code)
 
 
+def known() -> list[str]:
+    """The codes that `language_of` can give."""
+    return sorted(code for code in _identifier().labels if len(code) == 2)
+
+
+def version() -> str:
+    return f"{_RULES_VERSION} {metadata.version('py3langid')}"
+
+
 def _prose(text: str) -> str:
     """Both ends of the text, less numbers, addresses and the names in code."""
     words = " ".join(_NOT_WORDS.sub(" ", _ends(text, 4 * _ENOUGH)).split())
@@ -45,4 +56,6 @@ def _identifier() -> Any:
     # The creoles and regional languages that have no two-letter code would claim short prompts.
     codes = [code for code in identifier.labels if len(code) == 2]
     identifier.set_languages([*codes, *_DIALECTS, _NO_LANGUAGE])
+    # As it is shipped, in half precision, converting it takes a third of each call.
+    identifier.nb_ptc = identifier.nb_ptc.astype("float32", order="C")
     return identifier

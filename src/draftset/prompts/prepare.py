@@ -14,6 +14,7 @@ from draftset.digest import digest
 from draftset.errors import DraftsetError, TransientError
 from draftset.garbage import collect_seldom
 from draftset.prompts.contamination import EvaluationPrompts
+from draftset.prompts.criteria import Criteria, Unselected
 from draftset.prompts.notes import Notes
 from draftset.prompts.ordering import Ordering
 from draftset.prompts.reading import RowCounts, read_located
@@ -121,6 +122,7 @@ class _Preparation:
         self._s3_options = output.options
         self._source = locate(self.settings, output.options)
         self._evaluations = recipe.decontaminate
+        self._criteria = Criteria(self.settings, recipe.model)
         # Rounded up, so that a small change of the limit does not read a large source again.
         limit = self.settings.limit
         self._depth = 1 << (limit + spare + 1000).bit_length() if limit else None
@@ -131,6 +133,7 @@ class _Preparation:
             [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
             [self.settings.history, str(self._seed), self._depth, self._control_tokens],
             [self.settings.keeps_logged_answers, self.settings.model_dump(include=_SCREENING)],
+            *self._criteria.stamp(),
         )
 
     def stored(self) -> Prepared | None:
@@ -173,6 +176,7 @@ class _Preparation:
                 files=facts,
                 unlisted=self._source.unlisted(),
                 is_log=bool(notes.log),
+                criteria=self._criteria.keys,
             ),
         )
 
@@ -180,8 +184,9 @@ class _Preparation:
         self, ordering: Ordering, scratch: Path, facts: dict[str, FileFacts], notes: Notes
     ) -> RowCounts:
         evaluations = EvaluationPrompts(self._evaluations, self._s3_options)
-        screen = Screen(self._control_tokens, evaluations)
-        counts = RowCounts(self.settings.source)
+        self._criteria.require_known_languages()
+        screen = Screen(self._control_tokens, evaluations, self._criteria)
+        counts, unselected = RowCounts(self.settings.source), Unselected()
         with (
             (scratch / "skips").open("w", encoding="utf-8") as skips,
             (scratch / "calls").open("w+b") as calls,
@@ -191,6 +196,7 @@ class _Preparation:
             for place, _, outcome, _, whole, is_logged in screen(readings):
                 counts.count(place, outcome)
                 if not isinstance(outcome, Conversation):
+                    unselected.count(outcome.reason, outcome.detail)
                     skips.write(f"{place}: {outcome}\n")
                 elif is_logged:
                     sessions.add(place, outcome, whole)
@@ -203,6 +209,7 @@ class _Preparation:
                     counts.leave_out(place, outcome)
                     skips.write(f"{place}: {outcome}\n")
         counts.check()
+        counts.examples += unselected.lines()
         return counts
 
 

@@ -46,7 +46,7 @@ from draftset.records import Conversation
 EXAMPLES = 5
 _PATIENCE = 1000  # rows of unknown shape before a source with no other row is given up
 _IN_EVERY_LOG = {"health_check", "own_request", "other_call", "failed", "folded"}
-_NO_EXAMPLES = {"contaminated", *_IN_EVERY_LOG}
+_NO_EXAMPLES = {"contaminated", *_IN_EVERY_LOG, *skips.UNSELECTED}
 _SHAPE_ADVICE = (
     "Name the prompt's column with `columns: {prompt: NAME}`, or make it from several with "
     "`template`."

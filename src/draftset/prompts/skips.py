@@ -37,11 +37,16 @@ Reason: TypeAlias = Literal[
     "failed",
     "no_content",
     "folded",
+    "other_language",
+    "short_prompt",
+    "long_prompt",
 ]
+UNSELECTED = "other_language", "short_prompt", "long_prompt"
 # These rows are as their maker meant them, so they are no sign that a source is misread.
 SOUND = (
     *("contaminated", "placeholder", "not_an_opening", "credentials", "filtered"),
     *("health_check", "own_request", "aborted", "other_call", "failed", "no_content", "folded"),
+    *UNSELECTED,
 )
 
 

@@ -4,8 +4,10 @@ No sign proves anything alone: a log that is being written has a torn end, and e
 `lost+found` that cannot be listed. Each counts only where rows that were there before are gone.
 """
 
+import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -45,12 +47,25 @@ class FileFacts(BaseModel, frozen=True):
 
 
 class Survey(BaseModel, frozen=True):
-    conversations: int  # usable and distinct, before any limit
+    conversations: int  # usable, distinct and within `criteria`, before any limit
     garbled: int  # rows that are not valid JSON, CSV or text
     source: str = ""  # as the recipe has it
     files: dict[str, FileFacts] = {}  # empty if only a manifest tells of the source
     unlisted: dict[str, str] = {}  # folders whose files are missing from it, and why
     is_log: bool = False  # its files are written to and rotated, and old ones are removed
+    criteria: dict[str, Any] = {}  # the recipe's `languages` and bounds on length, where it has any
+
+    def narrowed_since(self, earlier: "Survey") -> list[str]:
+        """The keys that now leave out rows which they let in before."""
+        now, then = self.criteria.get, earlier.criteria.get
+        languages, fewest, most = "languages", "min_prompt_tokens", "max_prompt_tokens"
+        lost = set(then(languages, ["any"])) - set(now(languages, []))
+        is_narrower = {
+            languages: now(languages) and lost,
+            fewest: now(fewest, 0) > then(fewest, 0),
+            most: now(most, math.inf) < then(most, math.inf),
+        }
+        return [key for key, has_narrowed in is_narrower.items() if has_narrowed]
 
     @staticmethod
     def count_garbled(skipped: dict[str, int]) -> int:

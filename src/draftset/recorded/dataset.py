@@ -7,6 +7,7 @@ from pathlib import PurePath
 from draftset.digest import digest
 from draftset.model import Model
 from draftset.prompts.contamination import EvaluationPrompts
+from draftset.prompts.criteria import Criteria
 from draftset.prompts.prepare import RULES_VERSION as READING_VERSION
 from draftset.prompts.sources import NothingThere, Source, locate
 from draftset.recipe.dataset import SourceSettings
@@ -25,6 +26,7 @@ class RecordedDataset:
         self.name = name
         self.settings = recipe.datasets[name]
         self.decontaminate = recipe.decontaminate
+        self.criteria = Criteria(self.settings, recipe.model)
         self.seed = recipe.seed
         self.tokenizer = model.tokenizer
         self.sampling = model.samplings[name]
@@ -34,7 +36,8 @@ class RecordedDataset:
     def catalog(self) -> Catalog:
         """With other screening it is another, since a file that is gone cannot be screened anew."""
         evaluations = [(PurePath(e.source).name, e.config, e.split) for e in self.decontaminate]
-        screen = digest(self.settings.model_dump(include=_SCREENING), ascii(evaluations))
+        screening = self.settings.model_dump(include=_SCREENING) | self.criteria.keys
+        screen = digest(screening, ascii(evaluations))
         return Catalogs(self.output).open(self.name, self.settings.source, screen, self._names)
 
     def source(self, catalog: Catalog) -> Source | None:
@@ -63,6 +66,7 @@ class RecordedDataset:
             [tokenizer.size, tokenizer.control_tokens, tokenizer.family.model_dump()],
             ascii(self.settings.model_dump(include=reading)),
             [[ascii(e.model_dump()), locate(e, options).stamp()] for e in self.decontaminate],
+            *self.criteria.stamp(),
         )
 
     def name_of(self, row: TextRow) -> str:

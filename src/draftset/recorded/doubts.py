@@ -3,7 +3,7 @@
 from collections import Counter
 
 from draftset.errors import InputError
-from draftset.prompts.skips import SOUND
+from draftset.prompts.skips import SOUND, UNSELECTED
 
 _PATIENCE = 1000  # rows, before a source with no usable one is given up
 # Real traffic has these too, so they refuse a source only where it has nothing else.
@@ -28,7 +28,7 @@ class Doubts:
         self._first: dict[str, str] = {}
 
     def count(self, place: str, reason: str, detail: str) -> None:
-        self.usable += not reason
+        self.usable += not reason or reason in UNSELECTED
         if reason and reason not in SOUND:
             self._bad[reason] += 1
             self._first.setdefault(reason, f"{place}: {reason}: {detail}")

@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.garbage import collect_seldom
+from draftset.prompts.criteria import Unselected
 from draftset.prompts.ordering import Ordering
 from draftset.prompts.prepare import Prepared, naming, scratch_folder, stored_as, write_rows
 from draftset.prompts.reading import EXAMPLES
 from draftset.prompts.shelf import Shelf
-from draftset.prompts.skips import printable
+from draftset.prompts.skips import UNSELECTED, printable
 from draftset.prompts.survey import Survey
 from draftset.recorded.catalog import HASH_BYTES, Catalog, Catalogs
 from draftset.recorded.dataset import RecordedDataset
@@ -76,6 +77,7 @@ class _Assembly:
         self._shelf = Shelf(dataset.output)
         self._skipped: Counter[str] = Counter()
         self._examples: list[str] = []
+        self._unselected = Unselected()
         self._doubts = Doubts(dataset.settings.source)
 
     def prepared(self) -> Prepared:
@@ -107,7 +109,7 @@ class _Assembly:
             table = table.filter(pc.invert(is_skipped)).drop_columns(["line", "skipped", "detail"])
             is_gone = pc.is_in(table["file"], gone)
             tables += [table.filter(pc.invert(is_gone)), self._stored(table.filter(is_gone))]
-        self._doubts.usable = sum(map(len, tables))
+        self._doubts.usable += sum(map(len, tables))
         self._doubts.check()
         if not (self._doubts.usable or self._skipped):
             raise InputError(f"{self._dataset.settings.source} holds no finished request or row.")
@@ -127,7 +129,8 @@ class _Assembly:
             skips.write(told := f"{place}: {reason}: {detail}\n")
             if not file.is_gone:
                 self._doubts.count(place, reason, detail)
-            if self._skipped[reason] == 1 and reason != "contaminated":
+            self._unselected.count(reason, detail)
+            if self._skipped[reason] == 1 and reason not in ("contaminated", *UNSELECTED):
                 self._examples = [*self._examples, told.rstrip()][:EXAMPLES]
 
     def _stored(self, table: pa.Table) -> pa.Table:
@@ -144,7 +147,7 @@ class _Assembly:
             for conversation in _conversations(entries):
                 ordering.add(conversation, msgspec.json.encode(conversation))
             held = write_rows(ordering, scratch / "rows", scratch / "index")
-        skipped = dict(+self._skipped)
+        skipped, examples = dict(+self._skipped), self._examples + self._unselected.lines()
         logs = sorted({each.log for each in catalog.files.values() if each.log})
         has_ids = len(entries) > 0 and pc.min(entries["turns"]).as_py() == 0
         source = {"source": printable(settings.source), **catalog.provenance}
@@ -155,18 +158,19 @@ class _Assembly:
             source={name: value for name, value in source.items() if value},
             read=held + self._skipped.total(),
             skipped=skipped,
-            skip_examples=self._examples,
+            skip_examples=examples,
             distinct=held,
             held=held,
             rows=shelf.put_file(scratch / "rows", "rows"),
             index=shelf.put_file(scratch / "index", "index"),
-            skips=shelf.put_file(scratch / "skips", "skips") if self._examples else "",
+            skips=shelf.put_file(scratch / "skips", "skips") if examples else "",
             notes=[*catalog.notes, *self._notes(len(entries) - held)],
             survey=Survey(
                 conversations=held,
                 garbled=Survey.count_garbled(skipped),
                 source=source["source"],
                 unlisted=self._unlisted,
+                criteria=self._dataset.criteria.keys,
             ),
         )
 

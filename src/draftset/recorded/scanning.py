@@ -36,6 +36,7 @@ class Scan:
         self._catalog = catalog
         self._catalogs = Catalogs(dataset.output)
         self._source = source
+        self._criteria = dataset.criteria
         self._notes = Notes(source)
         self._reader = Reader(dataset.settings, dataset.tokenizer, self._notes)
         self._checks = IdChecks(dataset.tokenizer)
@@ -59,7 +60,9 @@ class Scan:
             if not self._has_news:
                 self._has_news = True
                 self._evaluations = self._dataset.evaluations()
-                self._screen = Screen(self._dataset.tokenizer.control_tokens, self._evaluations)
+                self._criteria.require_known_languages()
+                tokens = self._dataset.tokenizer.control_tokens
+                self._screen = Screen(tokens, self._evaluations, self._criteria)
             for file in unpacked([holder]):
                 with naming_faults(printable(file.name)):
                     self._read(file, printable(holder.name))
@@ -198,6 +201,9 @@ class Scan:
             prompt, output = self._checks.texts(found.calls[-1])
             screens = self._dataset.settings.skips_credentials(found.is_logged)
             self._screen_ids(prompt, output, credentials=screens)
+            if self._criteria:
+                self._criteria.check_length(len(found.calls[-1].prompt_ids))
+                self._criteria.check_language(self._checks.frame.questions(prompt))
             opening = opening_of(self._checks.frame.first_question(prompt))
             for call in found.calls:
                 names = call.digest, found.sample_id, opening, len(call.output_ids), 0
