@@ -5,6 +5,7 @@ KEY.selected   the Selection of each dataset, likewise
 HASH.rows      conversations in the seeded order: JSON Lines, zstd
 HASH.index     for each row, its rank, a hash of its text and whether it has tools
 HASH.taken     one bit for each row, up to the last one selected
+HASH.copies    for each row selected, how many earlier datasets took it too; only if any did
 HASH.skips     a line of text for each row that was skipped
 """
 
