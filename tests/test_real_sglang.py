@@ -73,9 +73,7 @@ def test_real_files_give_a_release_of_exactly_the_servers_tokens(cli_project, pr
     ours = Counter((tuple(row["input_ids"]), tuple(row["loss_mask"])) for row in rows)
     rejected = sum(sum(a.replies.rejected.values()) for a in release.manifest.datasets.values())
     assert ours <= truth
-    # Now and then a real stream is refused and asked for again, which the manifest must count.
-    retried = sum(sum(a.replies.failed_tries.values()) for a in release.manifest.datasets.values())
-    assert rejected <= (truth - ours).total() <= rejected + min(retried, 3)
+    assert (truth - ours).total() == rejected
     tokenizer = cli_project.model.tokenizer
     for row in rows:
         reply = tokenizer.decode(row["input_ids"][-sum(row["loss_mask"]) :])

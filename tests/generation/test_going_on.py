@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 
 TOKENS = 600
 USUAL = {"dialect": "1.0.1", "reply_tokens": TOKENS, "ms_per_token": 2, "context": 32768}
+USUAL |= {"ids_ahead": 0}
 USUAL |= {"streams": True, "incremental": False, "own_limit": None, "proxy_timeout": None}
 WIRES = {"sglang": {}, "incremental": {"incremental": True}, "vllm": {"dialect": "vllm"}}
 
@@ -74,6 +75,15 @@ async def test_a_stopped_run_keeps_what_has_come(project, server, wire, caplog):
     assert "Going on from the last token: 4 replies" in caplog.text
     assert_paid_for_once(project, server, but=90)
     assert not project.store.beginnings.by_key
+
+
+async def test_a_chunk_whose_ids_run_ahead_of_its_count_is_no_fault(project, server):
+    server.set(ids_ahead=3)
+    await project.generate()
+    assert project.accounts()["a"].replies.failed_tries == {}
+    assert has_streamed(server) and len(asked(server)) == 4
+    project.publish()
+    assert [len(ids) for row in project.rows() for ids in supervised(row)] == [TOKENS] * 4
 
 
 @pytest.mark.parametrize("wire", [{"streams": False}, {"dialect": "router"}], ids=str)

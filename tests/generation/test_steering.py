@@ -152,7 +152,7 @@ async def test_a_prompt_too_long_is_skipped_until_a_larger_context_comes(
     ],
 )
 async def test_verify_counts_give_the_acceptance_length(project, scripted, dialect, engine):
-    server = scripted(dialect=dialect, speculative=True)
+    server = scripted(dialect=dialect, speculative=True, drafted_steps=0.2)
     project.set(server={"urls": [server.url], "engine": engine}).prompts("a", 10)
     await project.generate()
     bins = project.accounts()["a"].replies.acceptance

@@ -67,8 +67,10 @@ class Completion(Struct):
 
     @property
     def verify_steps(self) -> int:
+        if self.metrics:
+            return self.metrics.verify_steps(len(self.output_ids or ()))
         details = (self.sglext or {}).get("spec_tokens_details") or {}
-        return self.metrics.verify_steps if self.metrics else details.get("spec_verify_ct", 0)
+        return int(details.get("spec_verify_ct", 0))
 
     @property
     def prompt_ids(self) -> list[int] | None:

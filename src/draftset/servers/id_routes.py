@@ -84,6 +84,9 @@ class GenerateRoute:
             ending = meta.finish_reason or {}
             if ending.get("status_code"):  # a refusal, once the stream has begun
                 raise self.connection.fault(ending["status_code"], str(ending.get("message")))
+            if not ending and len(ids) > meta.completion_tokens:
+                # SGLang 1.0 sends the list that it is still adding to. The rest will come again.
+                del ids[meta.completion_tokens :]
             new = meta.completion_tokens - count
             if new >= 0 and len(ids) in (new, meta.completion_tokens):
                 ids, count = ids[len(ids) - new :], meta.completion_tokens
@@ -117,6 +120,7 @@ class _Usage(Struct):
 
 class _DraftCounts(Struct):
     num_spec_steps: int = 0
+    num_accepted_draft_tokens: int = 0
 
 
 class VllmMetrics(Struct):
@@ -124,9 +128,12 @@ class VllmMetrics(Struct):
 
     speculative_decoding: _DraftCounts | None = None
 
-    @property
-    def verify_steps(self) -> int:
-        return self.speculative_decoding.num_spec_steps if self.speculative_decoding else 0
+    def verify_steps(self, tokens: int) -> int:
+        """Its own count leaves out the steps in which the draft proposed nothing. Each token but
+        the first was either accepted, or sampled in a step."""
+        if not (counts := self.speculative_decoding):
+            return 0
+        return max(counts.num_spec_steps, tokens - 1 - counts.num_accepted_draft_tokens)
 
 
 class _Completed(Struct):
@@ -166,12 +173,12 @@ class CompletionsRoute:
             ids: list[int] = []
             completed = _decode(event, _Completed, self.connection)
             usage = completed.usage or usage
-            steps = completed.metrics.verify_steps if completed.metrics else steps
             for choice in completed.choices:
                 ids += choice.token_ids or ()
                 prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
                 last = choice if choice.finish_reason else last
             count += len(ids)
+            steps = completed.metrics.verify_steps(count) if completed.metrics else steps
             if last:
                 final_ids.extend(ids)
             return Chunk([] if last else ids, prompt_tokens)

@@ -47,7 +47,8 @@ def chunk(ask, result, told, settings):
         text = speech.text[: len(speech.text) * said // len(speech.ids)]
         so_far = replace(result, speech=Speech(speech.ids[:said], text))
         meta_info = _meta_info(ask, so_far, settings, reasoning_tokens=0)
-        body = {"text": text, "output_ids": so_far.speech.ids, "meta_info": meta_info}
+        ids = speech.ids[: said + settings.ids_ahead]
+        body = {"text": text, "output_ids": ids, "meta_info": meta_info}
     return body | {"output_ids": body["output_ids"][told if settings.incremental else 0 :]}
 
 
@@ -75,7 +76,11 @@ def _metrics(result, settings):
     if not (settings.speculative and settings.draft_counters):
         return {}
     steps = _speculation(result, settings).get("spec_verify_ct", 0)
-    return {"metrics": {"speculative_decoding": {"num_spec_steps": steps}}}
+    counts = {
+        "num_spec_steps": round(steps * settings.drafted_steps),
+        "num_accepted_draft_tokens": max(0, len(result.speech.ids) - 1 - steps),
+    }
+    return {"metrics": {"speculative_decoding": counts}}
 
 
 def chat(body, ask, result, settings):

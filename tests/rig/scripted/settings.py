@@ -23,6 +23,7 @@ class Settings:
     speculative: float = 0  # tokens per verify step; true means 2.5
     draft: str = "/models/eagle3-draft"
     draft_counters: bool = True  # vLLM's --per-request-spec-decode-metrics
+    drafted_steps: float = 1.0  # the share that had draft tokens, which alone vLLM counts
     accept_threshold: float = 1.0
     greedy: bool = False  # whatever the temperature
     weights: str = "first"  # others give other odds, under the same name
@@ -33,6 +34,7 @@ class Settings:
     tokenize_delay: float = 0
     streams: bool = True  # false: a request for a stream is refused
     incremental: bool = False  # a chunk of /generate has only the new ids
+    ids_ahead: int = 0  # of a chunk's count, as when a busy SGLang 1.0 is slow to send it
     own_limit: int | None = None  # on a request's tokens, whatever it asks for
     proxy_timeout: float | None = None  # a request is cut after so many seconds
 
