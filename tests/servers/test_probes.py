@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from draftset.errors import DraftsetError
 from draftset.servers.checkup import Expected
-from draftset.servers.health import wait_until_healthy
 from draftset.servers.probes import _is_expected, check_server
 from tests.rig import needs
 from tests.rig.processes import free_port
@@ -120,13 +118,6 @@ async def test_the_curl_line_shows_the_fault(scripted, check):
     line = next(probe.curl for probe in checkup.probes if probe.name == "reasoning")
     answer = json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout)
     assert "</think>" in answer["choices"][0]["message"]["content"]
-
-
-async def test_a_launched_server_that_dies_fails_at_once_with_its_log():
-    with pytest.raises(DraftsetError, match=r"(?s)died while starting.*CUDA out of memory"):
-        await wait_until_healthy(
-            f"http://127.0.0.1:{free_port()}", "", 3600, lambda: "CUDA out of memory"
-        )
 
 
 def test_the_probe_command_exits_1_and_names_the_flag(scripted):

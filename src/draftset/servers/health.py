@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import textwrap
 from collections.abc import Awaitable, Callable
 
 from draftset.clock import REAL_TIME, Clock
@@ -43,12 +42,11 @@ async def wait_until_healthy(
     url: str,
     api_key: str,
     timeout: float,
-    death: Callable[[], str | None] | None = None,
     silence: float | None = None,
     clock: Clock = REAL_TIME,
 ) -> None:
-    """`death` says why a launched server has died, if it has. `silence` is a shorter timeout for
-    a server that does not even answer, where a wrong URL is likelier than a slow start."""
+    """`silence` is a shorter timeout for a server that does not even answer, where a wrong URL is
+    likelier than a slow start."""
     started = reminded = clock.monotonic()
     async with Connection(url, api_key) as connection:
         while True:
@@ -59,11 +57,6 @@ async def wait_until_healthy(
             except Fault as fault:
                 problem = f"it cannot be reached ({fault})"
                 patience = timeout if silence is None else silence
-            if death and (log := await asyncio.to_thread(death)) is not None:
-                raise DraftsetError(
-                    f"The server for {url} died while starting.\n"
-                    + textwrap.indent(log.strip(), "  ")
-                )
             waited = clock.monotonic() - started
             if waited >= patience:
                 raise too_slow(url, waited, problem)
