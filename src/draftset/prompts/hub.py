@@ -19,7 +19,7 @@ from draftset.errors import DraftsetError, InputError, TransientError
 from draftset.prompts import saved
 from draftset.prompts.archives import is_archive
 from draftset.prompts.files import IsKnown, SourceFile, nothing_known
-from draftset.prompts.shapes import listed
+from draftset.prompts.skips import listed
 from draftset.recipe.dataset import SourceSettings
 from draftset.storage import Folder
 

@@ -2,30 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, TypeAlias
 
-from draftset.prompts import glaive, literals, losses, tools, transcripts
+from draftset.prompts import glaive, losses, transcripts
 from draftset.prompts.aliases import COLUMNS, ROLES, column_name
+from draftset.prompts.beside import Beside
+from draftset.prompts.cells import messages_of, system_content, user_message
 from draftset.prompts.columns import Columns, ColumnUse, is_filled
 from draftset.prompts.files import ColumnsUnclear
 from draftset.prompts.literals import as_text
-from draftset.prompts.messages import NEXT_TURN, are_parts, content_of
-from draftset.prompts.skips import Skip, quoted
-from draftset.prompts.skips import listed as listed
+from draftset.prompts.messages import NEXT_TURN, content_of
+from draftset.prompts.skips import Skip, listed, quoted
 from draftset.recipe.dataset import SourceSettings
 
 # Messages and tool declarations, still in the source's dialect.
 Written: TypeAlias = tuple[list[Any], Any]
 
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w -]*\})\}|\{(\w[\w -]*)\}")
-_LISTED_MESSAGES = re.compile(r"""\s*\[\s*(\[|array\(\[)?\s*\{\s*["'](role|content|from)["']""")
-_LISTED = re.compile(r"""\s*\[\s*\{?\s*["']""")
 _LIST = re.compile(r"\s*\[(?!INST\])")
-_BESIDE = frozenset(("system", "tools", "other_tools", "holder"))
 _ONE_MESSAGE = ("text", "content", "message", "value")
 _NO_PARENT = ("-1", "-1.0", "null", "none", "nan")
-_SENTENCE_END = re.compile(r"[.?!:](\s|\Z)")
 
 
 class Shapes:
@@ -39,6 +35,7 @@ class Shapes:
         needed = [column_name(name) for _, name in placeholders if name]
         self._prompt = self._mapped.get("prompt") or self._mapped.get("messages")
         self._needed = list(dict.fromkeys([self._prompt] if self._prompt else needed))
+        self._beside = Beside(self._mapped, self._needed)
         self._use = use
         self._needs_whole = needs_whole
 
@@ -55,16 +52,8 @@ class Shapes:
             losses.check_media(columns)
         if "speaker" in columns.named and not self._template:
             self._check_opens(columns)
-        messages, declared = self._prompts(columns)
-        if self._mapped or not _BESIDE.isdisjoint(columns.named):
-            holders = _holders(columns)
-            if not _opens_with_system(messages) and (system := self._system(columns, holders)):
-                messages = [{"role": "system", "content": system}, *messages]
-            declared = declared or self._tools(columns, holders)
-        own_id = self._value(columns, "id")
-        if isinstance(own_id, float) and own_id.is_integer():  # as pandas writes ids with gaps
-            own_id = int(own_id)
-        return as_text(own_id).strip(), (messages, declared)
+        written = self._beside.completed(columns, *self._prompts(columns))
+        return self._beside.own_id(columns), written
 
     def absent_columns(self) -> str:
         """Mapped columns that a row may lack, but that no row so far had: likely mistyped."""
@@ -104,10 +93,10 @@ class Shapes:
             among = listed(columns.header.names)
             raise Skip("unknown_shape", f"no column {listed(missing)} among {among}")
         if not self._prompt:
-            return [_user(self._filled(columns))], None
+            return [user_message(self._filled(columns))], None
         if "messages" in self._mapped:
             return _listed_conversation(columns, self._prompt), None
-        return _messages_of(columns.take(self._prompt, "prompt")), None
+        return messages_of(columns.take(self._prompt, "prompt")), None
 
     def _recognised(self, columns: Columns) -> Written:
         for meaning, shape in _SHAPES:
@@ -122,14 +111,16 @@ class Shapes:
         name = _prompt_column(columns)
         value = columns.take(name, "prompt")
         split = transcripts.in_document if name == "text" else transcripts.in_prompt
-        messages = (isinstance(value, str) and split(value)) or _messages_of(value)
+        messages = (isinstance(value, str) and split(value)) or messages_of(value)
         if name == "input" and isinstance(value, list) and columns.filled(["instructions"]):
-            system = _system_content(columns.take("instructions", "system"))  # the Responses API
+            system = system_content(columns.take("instructions", "system"))  # the Responses API
             messages.insert(0, {"role": "system", "content": system})
         if isinstance(value, (list, dict)) or len(messages) != 1:
             return messages, None
         if extra := _input_column(columns, name):
-            messages = [_user(f"{as_text(value)}\n\n{as_text(columns.take(extra, 'prompt'))}")]
+            messages = [
+                user_message(f"{as_text(value)}\n\n{as_text(columns.take(extra, 'prompt'))}")
+            ]
         if self._needs_whole and not losses.PARTS.isdisjoint(columns.named):
             losses.check_whole(columns, name, extra, as_text(content_of(messages[0])))
         if answer := columns.first("answer"):
@@ -145,119 +136,13 @@ class Shapes:
             raise Skip("no_prompt", "the template takes nothing from this row")
         return _PLACEHOLDER.sub(lambda m: m[1] or values[column_name(m[2])], self._template)
 
-    def _system(self, columns: Columns, holders: Iterable[Columns]) -> Any:
-        if is_filled(value := self._value(columns, "system")) or "system" in self._mapped:
-            return _system_content(value)
-        for holder in holders:
-            # Among metadata, `system` is as likely a computer.
-            if (name := holder.first("system")) and name != "system":
-                return _system_content(holder.take(name, "system"))
-        return None
-
-    def _tools(self, columns: Columns, holders: Iterable[Columns]) -> Any:
-        if "tools" in self._mapped:
-            return self._value(columns, "tools")
-        if (name := columns.first("tools")) and name not in self._needed:
-            value = columns.values[name]
-            # Code datasets have a column `function` too.
-            is_code = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
-            if value not in ("[]", "null") and (name == "tools" or not is_code):
-                return columns.take(name, "tools")
-        found = _likely_tools(columns, "other_tools") if "other_tools" in columns.named else []
-        for holder in holders:
-            found += _likely_tools(holder, "tools") + _likely_tools(holder, "other_tools")
-        return found
-
-    def _value(self, columns: Columns, key: str) -> Any:
-        if name := self._mapped.get(key):
-            return columns.take(name, key) if columns.has(name) else None
-        name = columns.first(key) if key in columns.named else None
-        return columns.take(name, key) if name and name not in self._needed else None
-
-
-def _user(content: Any) -> dict[str, Any]:
-    return {"role": "user", "content": content}
-
-
-def _holders(columns: Columns) -> list[Columns]:
-    return list(filter(None, map(columns.inside, columns.named.get("holder", ()))))
-
-
-def _likely_tools(columns: Columns, meaning: str) -> list[Any]:
-    names = [name for name in columns.named.get(meaning, ()) if name != "function"]
-    found = {name: tools.if_declarations(columns.values[name]) for name in names}
-    for name in filter(found.get, names):
-        columns.take(name, "tools")
-    return [tool for declared in found.values() for tool in declared]
-
-
-def _opens_with_system(messages: list[Any]) -> bool:
-    first = messages[0] if messages else None
-    is_system = isinstance(first, dict) and "system" in (first.get("role"), first.get("from"))
-    return is_system and is_filled(content_of(first))
-
-
-def _system_content(value: Any) -> Any:
-    """Text, blocks of text, or a whole message. Other data is shown as JSON."""
-    if isinstance(value, bool):  # it only says whether there was one
-        return ""
-    found = value
-    if isinstance(value, str) and value.startswith(("[", "{")):
-        with suppress(ValueError):
-            found = literals.parse(value)
-    if isinstance(found, list) and len(found) == 1 and isinstance(found[0], dict):
-        found = found[0] if "role" in found[0] else found
-    if isinstance(found, dict) and are_parts([found]):
-        found = [found]
-    if isinstance(found, dict) and found.keys() <= {"role", "parts", "content"}:
-        found = value = content_of(found) or value
-    is_text = isinstance(value, list) and all(isinstance(each, str) for each in value)
-    return found if is_text or are_parts(found) else as_text(value)
-
-
-def _messages_of(value: Any) -> list[Any]:
-    """From a text, a list of messages or of user turns, or (BFCL) a list of messages per turn."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _listed_in(value)
-    if not isinstance(value, list):
-        return [value if isinstance(value, dict) else _user(value)]
-    if are_parts(value):
-        return [_user(value)]
-    messages: list[Any] = []
-    for turn in value:
-        if isinstance(turn, dict):
-            messages.append(turn)
-        else:
-            messages += [NEXT_TURN] if messages else []
-            entries = turn if isinstance(turn, list) else [turn]
-            messages += [_user(entry) if isinstance(entry, str) else entry for entry in entries]
-    return messages
-
-
-def _listed_in(text: str) -> Any:
-    """The messages, parts or sentences that a cell lists, or else its text."""
-    lists_messages = _LISTED_MESSAGES.match(text)
-    if not (lists_messages or _LISTED.match(text)):
-        return text
-    try:
-        value = literals.parse(text)
-    except ValueError:
-        if lists_messages and text.rstrip().endswith("}]"):
-            raise Skip("malformed", f"the list of messages is not JSON: {quoted(text)}") from None
-        return text
-    if not isinstance(value, list):
-        return text
-    are_sentences = all(isinstance(each, str) and each.count(" ") for each in value)
-    are_sentences = are_sentences and any(map(_SENTENCE_END.search, value))
-    return value if lists_messages or are_sentences or are_parts(value) else text
-
 
 def _listed_conversation(columns: Columns, name: str) -> list[Any]:
     value = columns.structured(name)
     if not isinstance(value, list):
         raise Skip("malformed", f"{quoted(name)} is not a list: {quoted(value)}")
     columns.take(name, "messages")
-    return _messages_of(value)
+    return messages_of(value)
 
 
 def _conversation(columns: Columns, name: str) -> Written | None:
@@ -291,9 +176,9 @@ def _request(columns: Columns, name: str) -> Written | None:
     asked = request.filled(("messages", "input", "prompt", "contents"))
     if not asked:
         return None
-    messages = _messages_of(request.take(asked[0], "messages"))
+    messages = messages_of(request.take(asked[0], "messages"))
     if systems := request.filled(("instructions", *COLUMNS["system"])):
-        system = _system_content(request.take(systems[0], "system"))
+        system = system_content(request.take(systems[0], "system"))
         messages.insert(0, {"role": "system", "content": system})
     declared = request.first("tools")
     return messages, declared and request.take(declared, "tools")
@@ -353,7 +238,7 @@ def _earlier_turns(columns: Columns) -> list[Any]:
     for turn in history if isinstance(history, list) else ():
         columns.take("history", "messages")
         if isinstance(turn, list) and len(turn) == 2:
-            messages += [_user(turn[0]), {"role": "assistant", "content": turn[1]}]
+            messages += [user_message(turn[0]), {"role": "assistant", "content": turn[1]}]
         else:
             messages.append(turn)
     return messages
