@@ -112,6 +112,7 @@ def _gate_key(ledger: Ledger, model: Model, commands: Commands) -> str:
     settings = model.settings, ledger.selection, ledger.settings, ledger.gates
     return digest(
         [draftset.__version__, ledger.store.digest(), ledger.rules.digest, commands],
-        [ledger.sampling, ledger.keys.settings, bool(ledger.stand_ins), ledger.pilot],
+        [ledger.sampling, ledger.shares, ledger.pilot],
+        [(each.sampling, each.keys.settings, bool(each.stand_ins)) for each in ledger.variants],
         [each.model_dump() for each in settings],
     )

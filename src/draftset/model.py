@@ -3,10 +3,12 @@
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from draftset.errors import InputError
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.recipe.model import ModelSettings, SamplingSettings
-from draftset.recipe.recipe import Recipe
+from draftset.recipe.recipe import Recipe, overlay
 from draftset.recipe.sampling import Sampling
 
 
@@ -25,6 +27,7 @@ class Model:
         # Then its faults are known before a server is loaded. Otherwise the probes find them.
         self.serves_our_template = self.tokenizer.has_template and not may_have_its_own
         self.samplings = {name: self.sampling(recipe.sampling_of(name)) for name in recipe.datasets}
+        self.variants = {name: self._variants(recipe, name) for name in recipe.datasets}
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask worker loads the tokenizer itself, if it needs it."""
@@ -33,6 +36,10 @@ class Model:
     @cached_property
     def tokenizer(self) -> ChatTokenizer:
         return tokenizer_of(self.settings)
+
+    def samplings_of(self, dataset: str) -> list[Sampling]:
+        """All that its replies are made with."""
+        return list(self.variants[dataset].values()) or [self.samplings[dataset]]
 
     def sampling(self, settings: SamplingSettings) -> Sampling:
         sampling = Sampling.resolve(settings, self.family)
@@ -56,6 +63,30 @@ class Model:
                 "  Check `sampling.template_options`."
             ) from error
         return sampling
+
+    def _variants(self, recipe: Recipe, dataset: str) -> dict[str, Sampling]:
+        """By name, of those that have a share."""
+        found: dict[str, Sampling] = {}
+        for variant in (each for each in recipe.datasets[dataset].variants if each.share):
+            place = f"In `datasets.{dataset}.variants`, {variant.label!r}"
+            try:
+                sampling = self.sampling(overlay(recipe.sampling_of(dataset), variant.sampling))
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from error
+            sampling = replace(sampling, instruction=variant.instruction)
+            if twins := [name for name, each in found.items() if each.digest == sampling.digest]:
+                raise InputError(
+                    f"{place} asks the model the same as {twins[0]!r}, once the defaults are "
+                    "filled in.\n  Make them one variant, or let them differ in more than "
+                    "`name` and `max_tokens`."
+                )
+            if held := [token for token in self.control_tokens if token in variant.instruction]:
+                raise InputError(
+                    f"{place} has {held[0]} in its `instruction`, which the model would take "
+                    "for a control token. Remove it."
+                )
+            found[variant.label] = sampling
+        return found
 
 
 def tokenizer_of(model: ModelSettings) -> ChatTokenizer:

@@ -32,8 +32,7 @@ def fill_store(project, say=some_reply, *, verify_steps=0, tokenizer=None):
                 walk.missing_key and (said := say(walk.conversation, walk.turns.turn)) is not None
             ):
                 text, finish = (said, "stop") if isinstance(said, str) else said
-                messages = walk.turns.messages(last if walk.parent else None, tokenizer.family)
-                call = ledger.sampling.call(messages, walk.conversation.tools)
+                call = walk.call(last if walk.parent else None, tokenizer.family)
                 prompt = tokenizer.prompt_ids(call)
                 stop = tokenizer.stop_ids[:1] if finish == "stop" else []
                 output = np.array([*tokenizer.encode(text), *stop], np.int32)

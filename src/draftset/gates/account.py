@@ -1,6 +1,7 @@
 """What became of one dataset's conversations. This is the manifest's `datasets.<name>`."""
 
 from collections import Counter
+from datetime import datetime
 from enum import StrEnum
 
 from pydantic import BaseModel
@@ -45,6 +46,8 @@ class CutOff(BaseModel):
 class Acceptance(BaseModel):
     """Replies decoded with a draft. Acceptance length is tokens / verify_steps."""
 
+    draft: str = ""  # its name, if the server says
+    since: datetime | None = None  # the first run that used it
     context_up_to: int | None  # a bin of prompt plus reply tokens; None is the open last one
     replies: int
     tokens: int
@@ -72,7 +75,7 @@ class Replies(BaseModel):
     reply_lengths: list[int] = []  # kept replies by LENGTH_BINS
     reasoning_lengths: list[int] = []  # the same, for their reasoning
     reasoning_shares: list[int] = []  # kept replies by tenths of reasoning
-    acceptance: list[Acceptance] = []
+    acceptance: list[Acceptance] = []  # the draft that was used last comes last
 
     @property
     def newest_rejects(self) -> dict[str, int]:
@@ -83,6 +86,20 @@ class Outcome(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     UNFINISHED = "unfinished"
+
+
+class VariantAccount(BaseModel):
+    """One variant's part of an account. The gates judge it by itself too."""
+
+    share: float  # of the conversations, as the recipe asks
+    conversation_share: float  # of those kept, as it came out
+    token_share: float  # of the supervised tokens
+    selected: int
+    kept: int
+    rows: int
+    replies: Replies
+    gates: list[Gate]
+    sampling: dict[str, object]  # with its `instruction`, if it has one
 
 
 class Account(BaseModel):
@@ -104,6 +121,7 @@ class Account(BaseModel):
     source: dict[str, str]  # source, and where known config, split, revision and license
     sampling: dict[str, object]
     rows_digest: str
+    variants: dict[str, VariantAccount] = {}  # by name
 
     @property
     def complete(self) -> bool:

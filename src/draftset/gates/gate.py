@@ -4,7 +4,7 @@ from typing import cast
 
 from draftset.commands import Commands
 from draftset.gates.account import Account, Example, Gate
-from draftset.gates.limits import passes
+from draftset.gates.limits import NOISE, passes
 from draftset.gates.resplit import split_again
 from draftset.gates.tally import Tally
 from draftset.ledger.ledger import Ledger
@@ -17,60 +17,76 @@ _EXAMPLE_CHARS = 600
 
 
 def gate(ledger: Ledger, model: Model, commands: Commands) -> Account:
-    def read(head: AttemptHead) -> Attempt:
-        return ledger.store.attempt(cast(IndexedAttempt, head))
-
-    tally = Tally(ledger)
+    tally = Tally.of(ledger)
     account = tally.account()
-    rejects = {why: list(map(read, heads)) for why, heads in sorted(tally.rejects.items())}
-    unfit = {why: read(head) for why, head in tally.unfit.items()}
-    lines = _failure(ledger, model, account, rejects, unfit)
-    if lines and (rejects or unfit):
+    lines = _failed_gates(ledger, model, account, tally) or _lack_of_rows(ledger, account, tally)
+    if lines and (tally.rejects or tally.unfit):
         lines.append(commands.after_rejects(ledger.name, can_rerun=not ledger.keys.are_given))
-    examples = [_example(reason, each) for reason in rejects for each in rejects[reason]]
+    examples = [
+        _example(reason, _read(ledger, head))
+        for reason, heads in sorted(tally.rejects.items())
+        for head in heads
+    ]
     # With no gate failed, a failure is about the dataset as a whole.
     rows_pass = account.rows_pass and not (lines and all(each.passed for each in account.gates))
     found = {"examples": examples, "failure": "\n".join(lines), "rows_pass": rows_pass}
     return account.model_copy(update=found)
 
 
-def _failure(
-    ledger: Ledger,
-    model: Model,
-    account: Account,
-    rejects: dict[str, list[Attempt]],
-    unfit: dict[str, Attempt],
-) -> list[str]:
-    name = ledger.name
+def _read(ledger: Ledger, head: AttemptHead) -> Attempt:
+    return ledger.store.attempt(cast(IndexedAttempt, head))
+
+
+def _failed_gates(ledger: Ledger, model: Model, account: Account, tally: Tally) -> list[str]:
+    """Each is laid to the variants that fail it by themselves, if any do."""
     lines = []
-    for gate in account.gates:
-        if not gate.passed:
-            lines.append(f"{name} failed the {gate.reason} gate: {_symptom(gate, account)}.")
-            lines.append(f"  {_blame(ledger, model, gate, rejects[gate.reason])}")
+    for place, whole in enumerate(account.gates):
+        culprits = [
+            (f" in its variant {name!r}", each.gates[place], each.replies, tally.variants[name])
+            for name, each in account.variants.items()
+            if not each.gates[place].passed
+        ]
+        for where, gate, replies, its in culprits or [("", whole, account.replies, tally)]:
+            if not gate.passed:
+                symptom = _symptom(gate, replies.total)
+                rejects = [_read(ledger, head) for head in its.rejects[gate.reason]]
+                lines.append(f"{ledger.name} failed the {gate.reason} gate{where}: {symptom}.")
+                lines.append(f"  {_blame(ledger, model, gate, rejects)}")
     if lines and (standing := sum(account.replies.rejected_refreshes.values())):
         lines.append(
             f"  For {counted(standing, 'call')}, an older reply that was sound still stands."
         )
-    if not lines and account.complete and not account.rows:
-        fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
-        read = counted(account.read, "conversation")
-        lines.append(f"{name} has no kept rows. Of {read} read: {fates}.")
-        lines += [f"  {why}: {attempt.reply.error}" for why, attempt in unfit.items()]
-    if (
-        not lines
-        and account.complete
-        and (refused := account.skipped.get("template_error", 0)) > account.selected
-    ):
-        lines.append(
-            f"{name} is mostly skipped: the chat template refuses {refused:,} of its conversations."
-        )
-        lines.append(f"  {unfit['template_error'].reply.error}")
     return lines
 
 
-def _symptom(gate: Gate, account: Account) -> str:
+def _lack_of_rows(ledger: Ledger, account: Account, tally: Tally) -> list[str]:
+    def errors(of: Tally) -> list[str]:
+        return [f"  {why}: {_read(ledger, head).reply.error}" for why, head in of.unfit.items()]
+
+    name = ledger.name
+    if not account.complete:
+        return []
+    if not account.rows:
+        fates = ", ".join(f"{why} {n:,}" for why, n in (account.skipped | account.rejected).items())
+        read = counted(account.read, "conversation")
+        return [f"{name} has no kept rows. Of {read} read: {fates}.", *errors(tally)]
+    if (refused := account.skipped.get("template_error", 0)) > account.selected:
+        return [
+            f"{name} is mostly skipped: the chat template refuses {refused:,} of its "
+            "conversations.",
+            f"  {_read(ledger, tally.unfit['template_error']).reply.error}",
+        ]
+    for variant, its in tally.variants.items():
+        total, kept = its.outcomes.total(), its.outcomes["kept"]
+        if total >= NOISE and (not kept or its.outcomes["template_error"] > total / 2):
+            fates = ", ".join(f"{why} {n:,}" for why, n in its.outcomes.most_common())
+            return [f"{name} lost its variant {variant!r}. Of {total:,}: {fates}.", *errors(its)]
+    return []
+
+
+def _symptom(gate: Gate, total: int) -> str:
     """Of one round, if that is worse than the dataset as a whole."""
-    count, total, of = gate.count, account.replies.total, ""
+    count, of = gate.count, ""
     in_round = gate.round_count, gate.round_total
     if in_round[0] * total > count * in_round[1] and not passes(*in_round, gate.limit):
         (count, total), of = in_round, " of one run"

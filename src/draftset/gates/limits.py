@@ -5,7 +5,7 @@ from bisect import bisect_left
 from draftset.gates.evidence import evidence
 from draftset.recipe.gates import GateSettings
 
-_NOISE = 5
+NOISE = 5  # fewer bad replies than this say nothing
 _BEYOND_CHANCE = 9  # about one round in 100,000, of a model that is right at the limit
 
 
@@ -15,13 +15,13 @@ def limits_of(gates: GateSettings) -> dict[str, float]:
 
 def passes(count: int, total: int, limit: float) -> bool:
     """A few bad replies cannot fail a small dataset, unless the limit is 0."""
-    is_noise = limit > 0 and count < _NOISE and count < total / 2
+    is_noise = limit > 0 and count < NOISE and count < total / 2
     return count == 0 or count / total <= limit or is_noise
 
 
 def most_allowed(total: int, limit: float) -> float:
     """The rejects that a dataset of so many replies may have."""
-    return max(limit * total, _NOISE - 1 if limit else 0)
+    return max(limit * total, NOISE - 1 if limit else 0)
 
 
 def most_in_a_round(total: int, limit: float, samples: int) -> int:

@@ -20,6 +20,16 @@ def remarks(name: str, account: Account) -> list[str]:
     return lines
 
 
+def describe_variants(name: str, account: Account) -> list[str]:
+    """A share is of conversations, and thinking makes the share of tokens quite another."""
+    return [
+        f"{name}, variant {variant!r}: {counted(each.kept, 'conversation')} "
+        f"({each.conversation_share:.0%}; its share is {each.share * 100:g}%), "
+        f"{counted(each.replies.supervised_tokens, 'supervised token')} ({each.token_share:.0%})."
+        for variant, each in account.variants.items()
+    ]
+
+
 def doubts(accounts: dict[str, Account]) -> list[str]:
     """What passes every gate, and may still make a worse draft."""
     lines = [describe_bias(n, e.replies.cut_off, e.replies.total) for n, e in accounts.items()]

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 import xxhash
 
 from draftset.errors import DraftsetError
-from draftset.gates.account import LENGTH_BINS, Acceptance, Account, Gate, Replies
+from draftset.gates.acceptance import AcceptanceTally
+from draftset.gates.account import LENGTH_BINS, Account, Gate, Replies, VariantAccount
 from draftset.gates.failed_tries import FailedTries
 from draftset.gates.limits import limits_of, most_in_a_round, passes
 from draftset.ledger.ledger import Ledger
@@ -22,11 +23,23 @@ _EXAMPLES = 3
 class Tally:
     """`rejects` and `unfit` hold a few attempts, for whoever explains a failure."""
 
+    @classmethod
+    def of(cls, ledger: Ledger) -> "Tally":
+        tally = cls(ledger)
+        tally.variants = {name: cls(part) for name, part in ledger.parts.items()}
+        for walks in ledger.walks():
+            standing = [walk.standing() for walk in walks]
+            tally._count_conversation(walks, standing)
+            if name := walks[0].variant.name:
+                tally.variants[name]._count_conversation(walks, standing)
+        return tally
+
     def __init__(self, ledger: Ledger) -> None:
         self.rejects: dict[str, list[AttemptHead]] = defaultdict(list)
         self.unfit: dict[str, AttemptHead] = {}
+        self.variants: dict[str, Tally] = {}
         self._ledger = ledger
-        self._outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
+        self.outcomes: Counter[str] = Counter()  # of conversations: kept, pending or a reason
         self._reasons: Counter[str] = Counter()  # of current attempts; "" is kept
         self._first_reasons: Counter[str] = Counter()
         self._refreshes: dict[float, Counter[str]] = defaultdict(Counter)  # rejected, by round
@@ -38,27 +51,24 @@ class Tally:
         self._lengths = [0] * (len(LENGTH_BINS) + 1)
         self._reasoning_lengths = [0] * (len(LENGTH_BINS) + 1)
         self._reasoning_shares = [0] * 10
-        self._drafted: dict[int, Counter[str]] = defaultdict(Counter)
+        self._drafted = AcceptanceTally()
         self._rows = xxhash.xxh3_128()
-        for walks in ledger.walks():
-            standing = [walk.standing() for walk in walks]
-            self._outcomes[outcome := _outcome(standing)] += 1
-            self._counts["walks"] += len(walks)
-            self._counts["siblings"] += len(walks) ** 2
-            for walk, stands in zip(walks, standing, strict=True):
-                self._count_walk(stands, is_skipped=outcome in UNFIT)
-                for step in walk.steps:
-                    if step.reason not in UNFIT:
-                        self._judge_newest(step, older_stands=stands is not walk or not step.reason)
 
     def account(self) -> Account:
         """With no examples and no failure yet."""
-        selection, outcomes = self._ledger.selection, self._outcomes
+        selection, outcomes = self._ledger.selection, self.outcomes
         passed_over = Counter({reason: outcomes[reason] for reason in UNFIT})
         if self._ledger.pilot or self._ledger.settings.token_budget:
             beyond = "pilot" if self._ledger.pilot else "over_budget"
             passed_over[beyond] = selection.selected - outcomes.total()
         not_rejected = {"kept", "pending", *UNFIT}
+        variants = {name: each._as_part_of(self) for name, each in self.variants.items()}
+        failed = {g.reason for each in variants.values() for g in each.gates if not g.passed}
+        gates = [
+            each.model_copy(update={"passed": False}) if each.reason in failed else each
+            for each in self._gates()
+        ]
+        rows_pass = all(each._do_rows_pass() for each in (self, *self.variants.values()))
         account = Account(
             read=selection.read,
             skipped=dict(sorted((Counter(selection.skipped) + passed_over).items())),
@@ -69,16 +79,30 @@ class Tally:
             replies=self._replies(),
             rows=self._counts["rows"],
             tokens=self._counts["tokens"],
-            gates=[self._gate(*each) for each in limits_of(self._ledger.gates).items()],
+            gates=gates,
             examples=[],
             failure="",
-            rows_pass=self._counts["rows"] > 0 and self._do_rows_pass(),
+            rows_pass=self._counts["rows"] > 0 and rows_pass,
             source=selection.source,
             sampling=self._sampling(),
             rows_digest=self._rows.hexdigest(),
+            variants=variants,
         )
         _check_sums(self._ledger.name, account)
         return account
+
+    def _as_part_of(self, whole: "Tally") -> VariantAccount:
+        return VariantAccount(
+            share=self._ledger.variants[0].share,
+            conversation_share=self.outcomes["kept"] / (whole.outcomes["kept"] or 1),
+            token_share=self._counts["supervised"] / (whole._counts["supervised"] or 1),
+            selected=sum(n for outcome, n in self.outcomes.items() if outcome not in UNFIT),
+            kept=self.outcomes["kept"],
+            rows=self._counts["rows"],
+            replies=self._replies(),
+            gates=self._gates(),
+            sampling=self._sampling(),
+        )
 
     def _sampling(self) -> dict[str, object]:
         sampling, keyed = self._ledger.sampling, self._ledger.keys.sampling
@@ -89,6 +113,16 @@ class Tally:
             | sampling.values
             | {"thinking": sampling.thinking, "max_tokens": sampling.max_tokens}
         )
+
+    def _count_conversation(self, walks: list[Walk], standing: list[Walk]) -> None:
+        self.outcomes[outcome := _outcome(standing)] += 1
+        self._counts["walks"] += len(walks)
+        self._counts["siblings"] += len(walks) ** 2
+        for walk, stands in zip(walks, standing, strict=True):
+            self._count_walk(stands, is_skipped=outcome in UNFIT)
+            for step in walk.steps:
+                if step.reason not in UNFIT:
+                    self._judge_newest(step, older_stands=stands is not walk or not step.reason)
 
     def _count_walk(self, walk: Walk, *, is_skipped: bool) -> None:
         self._counts["missing"] += bool(walk.missing_key)
@@ -101,9 +135,8 @@ class Tally:
         for row in rows_of(walk):
             self._counts["rows"] += 1
             self._counts["tokens"] += row.length
-            self._rows.update(
-                f"{row.id} {row.last.digest} {walk.conversation.sample_id}\n".encode()
-            )
+            names = row.id, row.last.digest, walk.conversation.sample_id
+            self._rows.update(f"{' '.join(names)}\n{walk.variant.name}".encode())
             for position in _POSITIONS:
                 if row.length > position:
                     beyond = (end - max(start, position) for start, end in row.spans)
@@ -123,11 +156,7 @@ class Tally:
         self._lengths[bisect_left(LENGTH_BINS, attempt.output_tokens)] += 1
         self._reasoning_lengths[bisect_left(LENGTH_BINS, attempt.reasoning_tokens)] += 1
         self._reasoning_shares[min(9, 10 * attempt.reasoning_tokens // attempt.output_tokens)] += 1
-        if attempt.verify_steps:
-            context = bisect_left(LENGTH_BINS, attempt.prompt_tokens + attempt.output_tokens)
-            self._drafted[context].update(
-                replies=1, tokens=attempt.output_tokens, verify_steps=attempt.verify_steps
-            )
+        self._drafted.add(attempt)
 
     def _judge_newest(self, step: Step, *, older_stands: bool) -> None:
         newest, reason = step.newest, "" if step.newest_reason in UNFIT else step.newest_reason
@@ -139,7 +168,6 @@ class Tally:
             self.rejects[reason] = sorted(examples, key=lambda each: -each.round)[:_EXAMPLES]
 
     def _replies(self) -> Replies:
-        bounds = [*LENGTH_BINS, None]
         return Replies(
             total=self._reasons.total(),
             kept=self._reasons[""],
@@ -159,11 +187,11 @@ class Tally:
             reply_lengths=self._lengths,
             reasoning_lengths=self._reasoning_lengths,
             reasoning_shares=self._reasoning_shares,
-            acceptance=[
-                Acceptance(context_up_to=bounds[context], **sums)
-                for context, sums in sorted(self._drafted.items())
-            ],
+            acceptance=self._drafted.figures(),
         )
+
+    def _gates(self) -> list[Gate]:
+        return [self._gate(*each) for each in limits_of(self._ledger.gates).items()]
 
     def _gate(self, reason: str, limit: float) -> Gate:
         total, count = self._reasons.total(), sum(each[reason] for each in self._rounds.values())

@@ -1,5 +1,6 @@
 """The tripwire: stopping a dataset as soon as it is all but certain to fail a gate."""
 
+import math
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict, deque
 from collections.abc import Set
@@ -22,6 +23,7 @@ class Outlook:
 
     staying: Counter[str] = field(default_factory=Counter)  # replies by reason; "" is sound
     most_calls: int = 0  # that the run can make
+    variants: dict[str, "Outlook"] = field(default_factory=dict)  # the same for each, by name
 
 
 class _Reject(NamedTuple):
@@ -125,3 +127,49 @@ class Tripwire:
             and stretch.rejects >= _FEWEST_REJECTS
             and min(early, stretch.rejects - early) >= stretch.rejects / 4
         )
+
+
+class Places(NamedTuple):
+    """A call's, in the round of its dataset and in that of its variant."""
+
+    variant: str
+    in_dataset: int | None
+    in_variant: int | None
+
+
+class Tripwires:
+    """A dataset's, and one for each of its variants, since the gates judge each by itself too."""
+
+    def __init__(self, limits: dict[str, float], samples: int, outlook: Outlook) -> None:
+        self._dataset = Tripwire(limits, samples, outlook)
+        self._variants = {n: Tripwire(limits, samples, e) for n, e in outlook.variants.items()}
+        self._all = [self._dataset, *self._variants.values()]
+        self._sent: Counter[str] = Counter()
+
+    def send(self, variant: str, *, is_retry: bool) -> Places:
+        self._sent[variant] += 1
+        own = self._variants.get(variant)
+        in_variant = own.send(is_retry=is_retry) if own else None
+        return Places(variant, self._dataset.send(is_retry=is_retry), in_variant)
+
+    def expect_together(self, calls: int) -> None:
+        for each in self._all:
+            each.expect_together(calls)
+
+    def pass_over(self, replies: Counter[str]) -> None:
+        """By variant."""
+        self._dataset.pass_over(replies.total())
+        for name, each in self._variants.items():
+            each.pass_over(replies[name])
+
+    def excuse(self, servers: Set[str]) -> None:
+        for each in self._all:
+            each.excuse(servers)
+
+    def record(self, reason: str, places: Places, server: str, unsent: int) -> str:
+        name, symptom = places.variant, ""
+        if own := self._variants.get(name):
+            its_unsent = math.ceil(unsent * self._sent[name] / self._sent.total())
+            symptom = own.record(reason, places.in_variant, server, its_unsent)
+        overall = self._dataset.record(reason, places.in_dataset, server, unsent)
+        return f"in its variant {name!r}, {symptom}" if symptom else overall

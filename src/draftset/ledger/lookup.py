@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from draftset.ledger.variants import Variant
 from draftset.store.attempts import AttemptHead
 from draftset.store.beginnings import Beginning
 from draftset.store.disowned import Disowned
 from draftset.store.index import Index
-from draftset.store.keys import Keys
 
 # These are the prompt's fault, not the model's, so they count as skipped and no gate sees them.
 UNFIT = ("too_long", "template_error")
@@ -33,8 +33,7 @@ def is_open(key: str, begun: Beginning, index: Index, disowned: Disowned) -> boo
 @dataclass(frozen=True)
 class Lookup:
     index: Index
-    keys: Keys
-    stand_ins: Keys | None
+    variant: Variant
     keeps_cut: bool
     disowned: Disowned
     beginnings: Mapping[str, Beginning]
@@ -44,11 +43,12 @@ class Lookup:
     ) -> tuple[str, Sequence[AttemptHead]]:
         """The call's key, and its attempts that count, oldest first."""
         call = conversation, sample, turn, parent.digest if parent else ""
-        attempts: Sequence[AttemptHead] = self.index.attempts(key := self.keys.key(*call))
+        key, stand_ins = self.variant.keys.key(*call), self.variant.stand_ins
+        attempts: Sequence[AttemptHead] = self.index.attempts(key)
         if self.disowned.periods:
             attempts = [a for a in attempts if not is_disowned(a, self.reason(a), self.disowned)]
-        if self.stand_ins and sample == 0:
-            imported = self.index.attempts(self.stand_ins.key(*call))
+        if stand_ins and sample == 0:
+            imported = self.index.attempts(stand_ins.key(*call))
             attempts = [*(each for each in imported if not self.reason(each)), *attempts]
         return key, attempts
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from draftset.recipe.sampling import Sampling, has_penalty
 from draftset.records import CONTEXT_MARGIN
 from draftset.store.attempts import AttemptHead
 
@@ -29,6 +30,11 @@ class Redo:
     refresh_until: float = 0  # whole conversations last made by this time
     refreshes: bool = True  # false while they wait for everything else
     settled_since: float = math.inf  # what was made since then is not tried again
+
+    def under(self, sampling: Sampling) -> "Redo":
+        """For the calls of one variant."""
+        can_go_on = self.can_go_on and not has_penalty(sampling.values)
+        return replace(self, max_tokens=sampling.max_tokens, can_go_on=can_go_on)
 
     def wants(self, current: AttemptHead, newest: AttemptHead, reason: str) -> bool:
         """`reason` is the newest attempt's."""

@@ -162,6 +162,13 @@ def assistant_message(attempt: Attempt, id_form: str, made_before: int) -> Messa
     return message
 
 
+def with_instruction(messages: list[Message], instruction: str) -> list[Message]:
+    """In the last question: every template shows that, where some have no system role."""
+    at = max(place for place, message in enumerate(messages) if message["role"] == "user")
+    question = messages[at] | {"content": f"{messages[at]['content']}\n\n{instruction}"}
+    return [*messages[:at], question, *messages[at + 1 :]]
+
+
 def as_recorded(source: list[Message], family: Family) -> list[Message]:
     """Kimi's template prints a call's id in place of its name, so the id's form matters."""
     ids: dict[str, str] = {}

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from draftset.families.family import Family
 from draftset.ledger.lookup import UNFIT, Lookup
 from draftset.ledger.redo import Redo
-from draftset.ledger.turns import RecordedTurn, Turns
-from draftset.records import Conversation
+from draftset.ledger.turns import RecordedTurn, Turns, with_instruction
+from draftset.records import Attempt, Call, Conversation
 from draftset.store.attempts import AttemptHead
 from draftset.store.beginnings import Beginning
 
@@ -45,6 +46,7 @@ class Walk:
         self.conversation = conversation
         self.sample = sample
         self.turns = turns
+        self.variant = lookup.variant
         self.steps: list[Step] = []
         self.missing_key = ""
         self.retried: AttemptHead | None = None  # the rejected or cut reply that it makes again
@@ -111,6 +113,13 @@ class Walk:
                     start = self.conversation, self.sample, self.turns.restarted(), self._lookup
                     yield (version := Walk(*start, None, [*before, older]))
                     yield from version.older_versions()
+
+    def call(self, previous: Attempt | None, family: Family) -> Call:
+        """The missing one. `previous` is `parent` in full, whose history has the instruction."""
+        sampling, messages = self.variant.sampling, self.turns.messages(previous, family)
+        if sampling.instruction and previous is None:
+            messages = with_instruction(messages, sampling.instruction)
+        return sampling.call(messages, self.conversation.tools)
 
     def answer(self, attempt: AttemptHead) -> None:
         """Go on from a new attempt at the missing call."""

@@ -3,14 +3,21 @@
 import asyncio
 import logging
 
+from draftset.digest import digest
 from draftset.errors import DraftsetError
 from draftset.generation.progress import Phase, Progress
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.redo import Redo
+from draftset.ledger.variants import ShareHistory, Variant, shares_of
 from draftset.model import Model
 from draftset.pipeline.order import Order
 from draftset.pipeline.plan import Plan, plan_of
-from draftset.pipeline.plan_text import describe, describe_skips, why_replies_start_again
+from draftset.pipeline.plan_text import (
+    describe,
+    describe_budgets,
+    describe_skips,
+    why_replies_start_again,
+)
 from draftset.pipeline.recorded import prepare_with_replies
 from draftset.pipeline.run import Run
 from draftset.pipeline.shrink import Shrinkage
@@ -18,6 +25,7 @@ from draftset.prompts import prepare as preparing
 from draftset.prompts import selection as selecting
 from draftset.prompts.prepare import Prepared
 from draftset.prompts.selection import Selection
+from draftset.prompts.skips import UNSELECTED
 from draftset.recipe.recipe import Recipe
 from draftset.store.keys import Keys
 from draftset.store.store import Store
@@ -34,12 +42,13 @@ def prepare(
 
 
 async def select(prepared: dict[str, Prepared], run: Run) -> dict[str, Ledger]:
+    requests = {name: _requests(name, run) for name in prepared}
     selections = await asyncio.to_thread(
-        selecting.select, run.recipe, prepared, run.model.control_tokens, run.store.output
+        selecting.select, run.recipe, prepared, run.model.control_tokens, run.store.output, requests
     )
     run.results.shrinkage = await asyncio.to_thread(_check_sources, prepared, selections, run)
     run.state.phase = Phase.IMPORTING if run.order.files else Phase.PLANNING
-    run.results.ledgers = {name: _ledger(each, run) for name, each in selections.items()}
+    run.results.ledgers = await asyncio.to_thread(_ledgers, selections, run)
     return run.results.ledgers
 
 
@@ -51,23 +60,56 @@ def _check_sources(
     return shrinkage
 
 
-def _ledger(selection: Selection, run: Run) -> Ledger:
-    name, recipe, is_import = selection.dataset, run.recipe, bool(run.order.files)
-    sampling = run.model.samplings[name]
-    imported = Keys.imported(run.stored_model, sampling)
-    keys = imported if is_import else Keys.generated(run.stored_model, sampling)
-    is_recorded = name in recipe.recorded
+def _ledgers(selections: dict[str, Selection], run: Run) -> dict[str, Ledger]:
+    has_variants = any(run.model.variants.values())
+    history = ShareHistory.read(run.store) if has_variants else ShareHistory()
+    ledgers = {name: _ledger(each, history, run) for name, each in selections.items()}
+    if run.order.writes_attempts:
+        history.save_with({n: each.shares for n, each in ledgers.items() if each.shares}, run.store)
+    return ledgers
+
+
+def _ledger(selection: Selection, history: ShareHistory, run: Run) -> Ledger:
+    name, recipe = selection.dataset, run.recipe
+    own, variants = _variant(name, run), _variants(name, run)
+    shares = history.leading_to(name, shares_of(variants), recipe.datasets)
     return Ledger(
         selection=selection,
-        settings=recipe.datasets[name],
-        sampling=sampling,
+        settings=recipe.settings_of(name),
+        sampling=own.sampling,
         gates=recipe.gates_of(name),
         store=run.store,
         rules=run.rules,
-        keys=Keys.recorded(run.stored_model) if is_recorded else keys,
-        stand_ins=imported if recipe.use_imported and not (is_import or is_recorded) else None,
+        keys=own.keys,
+        variants=variants,
+        shares=shares if run.model.variants[name] else [],
         pilot=run.order.pilot,
     )
+
+
+def _variants(dataset: str, run: Run) -> list[Variant]:
+    listed = (each for each in run.recipe.datasets[dataset].variants if each.share)
+    return [_variant(dataset, run, e.label, e.share) for e in listed] or [_variant(dataset, run)]
+
+
+def _variant(dataset: str, run: Run, name: str = "", share: float = 1) -> Variant:
+    """With no name, the dataset's own way of answering."""
+    model, own = run.stored_model, run.model.samplings[dataset]
+    sampling = run.model.variants[dataset].get(name, own)
+    if dataset in run.recipe.recorded:
+        return Variant(name, share, sampling, Keys.recorded(model))
+    imported = Keys.imported(model, sampling)
+    if run.order.files:
+        return Variant(name, share, sampling, imported)
+    # An imported reply followed no instruction, and is taken to have been made the dataset's way.
+    stand_ins = imported if run.recipe.use_imported and sampling.digest == own.digest else None
+    return Variant(name, share, sampling, Keys.generated(model, sampling), stand_ins)
+
+
+def _requests(dataset: str, run: Run) -> set[str]:
+    """A name for each of the keys under which it could find a reply."""
+    keys = (keys for each in _variants(dataset, run) for keys in (each.keys, each.stand_ins))
+    return {digest(each.settings) for each in keys if each}
 
 
 def to_rerun(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
@@ -90,17 +132,25 @@ def to_take(ledgers: dict[str, Ledger], run: Run) -> dict[str, Ledger]:
 def plan(ledger: Ledger, run: Run) -> Plan:
     name, selection = ledger.name, ledger.selection
     if selection.has_tools and run.model.serves_our_template:
-        run.model.tokenizer.require_tools(name, ledger.sampling.template_options)
+        for variant in ledger.variants:
+            run.model.tokenizer.require_tools(name, variant.sampling.template_options)
     if not selection.selected and run.recipe.on_fail == "publish_nothing":
         # It would fail its gate anyway, after the other datasets were paid for.
-        raise DraftsetError(
-            f"{name} has no conversations left.\n{describe_skips(ledger)[0]}\n"
-            "  Remove it. Of duplicates, the earlier dataset keeps its copy."
+        advice = (
+            "Remove it, or give it another `sampling`. Of duplicates, the earlier dataset keeps "
+            "its copy."
+            if selection.skipped.keys().isdisjoint(UNSELECTED)
+            else "Widen its `languages` or its bounds on length, or remove it."
         )
+        lines = [f"{name} has no conversations left.", *describe_skips(ledger), f"  {advice}"]
+        raise DraftsetError("\n".join(lines))
     redo = Redo(
         ledger.sampling.max_tokens,
         rejects=bool(run.order.only),
-        can_go_on=not why_replies_start_again(ledger, run.recipe, run.model),
+        can_go_on=not all(
+            why_replies_start_again(each, run.recipe, run.model)
+            for each in ledger.parts.values() or [ledger]
+        ),
         refresh_until=run.state.refresh_until.get(name, 0),
     )
     return plan_of(ledger, redo, run.order.refresh_share(run.recipe))
@@ -112,7 +162,10 @@ async def announce(plans: dict[str, Plan], run: Run, *, in_full: bool = False) -
     run.state.progress = {name: Progress(total=each.to_generate) for name, each in plans.items()}
     run.state.refresh_until = {name: each.redo.refresh_until for name, each in plans.items()}
     lines = await asyncio.to_thread(describe, plans, run.recipe, run.model, run.commands)
-    if needs_servers := any(each.to_generate for each in plans.values()):
+    needs_servers = any(each.to_generate for each in plans.values())
+    if needs_servers or in_full:  # otherwise the summary follows at once, with the true mix
+        lines += await asyncio.to_thread(describe_budgets, plans, run.results.ledgers)
+    if needs_servers:
         embedded = f"Run {run.recipe.model.id} on the embedded engine."
         lines += run.launch.describe(in_full=in_full) or [embedded]
     logger.info("%s", "\n".join(lines if needs_servers else [*lines, "No server is needed."]))

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from draftset.recipe.gates import GateSettings
+from draftset.recipe.languages import Languages
 from draftset.recipe.model import SamplingSettings
-from draftset.settings import Settings, Share, Texts
+from draftset.recipe.variant import VariantSettings, check_together
+from draftset.settings import Settings, Share, Tokens
 
 _Cell = str | float | bool
 
@@ -85,16 +87,17 @@ class DatasetSettings(SourceSettings):
     """Leave out rows in which any of these columns has the value, or one of a list."""
     skip_credentials: bool | None = None
     """Leave out rows that hold a key, a token or the like. By default, only those from logs."""
-    languages: Texts = []
-    """Take only prompts in one of these languages, such as `[de, ja]`."""
-    min_prompt_tokens: int | None = Field(default=None, ge=1)
-    """Leave out conversations whose prompt is shorter than this."""
-    max_prompt_tokens: int | None = Field(default=None, ge=1)
-    """Leave out conversations whose prompt is longer than this."""
+    languages: Languages = []
+    """Take only conversations that open in one of these languages, such as `[de, ja]`. `unknown`
+    stands for prompts that do not tell, such as bare code."""
+    min_prompt_tokens: Tokens | None = None
+    """Leave out conversations whose messages and tools have fewer of the model's tokens."""
+    max_prompt_tokens: Tokens | None = None
+    """Leave out those that have more, such as `8k`. No prompt is ever cut."""
     limit: int | None = Field(default=None, ge=1)
     """Take a seeded sample of this many conversations. Raising it keeps those already taken."""
-    token_budget: int | None = Field(default=None, ge=1)
-    """Stop taking conversations once they hold this many supervised tokens."""
+    token_budget: Tokens | None = None
+    """Stop taking conversations once they hold this many supervised tokens, such as `50M`."""
     share: Share | None = None
     """This dataset's part of the recipe's `token_budget`, such as `40%`."""
     samples: int = Field(default=1, ge=1, le=1000)
@@ -106,6 +109,8 @@ class DatasetSettings(SourceSettings):
     """The most calls in one conversation. With recorded history they are spread over the trace."""
     sampling: SamplingSettings = SamplingSettings()
     """Overrides the recipe's `sampling`, key by key."""
+    variants: Annotated[list[VariantSettings], AfterValidator(check_together)] = []
+    """Splits the conversations between thinking modes, efforts, temperatures or instructions."""
     gates: GateSettings = GateSettings()
     """Overrides the recipe's `gates`, key by key."""
 
@@ -126,9 +131,17 @@ class DatasetSettings(SourceSettings):
         return is_logged if self.skip_credentials is None else self.skip_credentials
 
     @model_validator(mode="after")
+    def _leaves_some_lengths(self) -> Self:
+        if self.max_prompt_tokens and (self.min_prompt_tokens or 0) > self.max_prompt_tokens:
+            raise ValueError("`min_prompt_tokens` is above `max_prompt_tokens`, so no prompt fits")
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_replies(self) -> Self:
         if self.keep_rotated and not self.is_recorded:
             raise ValueError("`keep_rotated` needs `replies: recorded`")
         if self.is_recorded and (self.samples > 1 or self.max_turns):
             raise ValueError("recorded replies are all taken: remove `samples` and `max_turns`")
+        if self.is_recorded and self.variants:
+            raise ValueError("recorded replies are already made: remove `variants`")
         return self

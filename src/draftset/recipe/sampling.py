@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from draftset.digest import digest
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.recipe.model import SamplingSettings
@@ -32,6 +33,7 @@ class Sampling(Struct, frozen=True):
     template_options: dict[str, Any]
     thinking: bool
     max_tokens: int
+    instruction: str = ""  # a variant's, which a walk adds to the question
 
     @classmethod
     def resolve(cls, settings: SamplingSettings, family: Family) -> "Sampling":
@@ -60,4 +62,10 @@ class Sampling(Struct, frozen=True):
     def identity(self) -> dict[str, Any]:
         """The part that goes into keys. Neutral values stay out, so new knobs change no key."""
         shaping = {name: value for name, value in self.values.items() if value != NEUTRAL[name]}
-        return shaping | {"template_options": self.template_options}
+        instruction = {"instruction": self.instruction} if self.instruction else {}
+        return shaping | {"template_options": self.template_options} | instruction
+
+    @property
+    def digest(self) -> str:
+        """Equal for two samplings exactly when their replies can stand for each other."""
+        return digest(self.identity)

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from draftset.gates.remarks import doubts
+from draftset.gates.remarks import describe_variants, doubts
 from draftset.release.manifest import Manifest
 from draftset.wording import counted
 
@@ -24,7 +24,7 @@ every sampled token, the stop token included, and is not shifted. A row with `fi
 `length` was cut by the token limit. One with `exact` false was imported from text.
 
 {table}
-
+{variants}
 {rows}. The split goes by a hash of the first user message.
 The prompts keep their sources' licences, and the replies are subject to the model's.
 {left_out}{doubts}
@@ -50,6 +50,7 @@ def card(manifest: Manifest, repository: str = "") -> str:
         draftset=manifest.provenance.draftset,
         partial=" **It is partial:** the run was not finished." if manifest.partial else "",
         table=_table(manifest),
+        variants=_variants(manifest),
         rows=" and ".join(counted(n, f"{split} row") for split, n in manifest.rows.items()),
         left_out=f"\nLeft out: {left_out}. The manifest says why.\n" if left_out else "",
         doubts="".join(f"\n{markdown_text(line)}\n" for line in doubts(manifest.datasets)),
@@ -60,6 +61,14 @@ def card(manifest: Manifest, repository: str = "") -> str:
 def markdown_text(text: str) -> str:
     """Text that stays text, in a table cell too."""
     return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
+
+
+def _variants(manifest: Manifest) -> str:
+    accounts = manifest.datasets.items()
+    lines = [f"- {markdown_text(line)}\n" for each in accounts for line in describe_variants(*each)]
+    return "".join(
+        ["\nThe column `variant` says how a row was asked for:\n\n", *lines] * bool(lines)
+    )
 
 
 def _table(manifest: Manifest) -> str:

@@ -39,7 +39,7 @@ def write_shard(rows: pa.Table, path: Path) -> None:
         path,
         ROW_SCHEMA,
         compression="zstd",
-        use_dictionary=["dataset", "finish_reason", "loss_mask.list.element"],
+        use_dictionary=["dataset", "variant", "finish_reason", "loss_mask.list.element"],
         write_statistics=False,
     ) as writer:
         for start, end in pairwise(edges):

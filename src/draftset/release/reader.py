@@ -38,6 +38,7 @@ ROW_SCHEMA = pa.schema(
         ("seq_len", pa.int32()),
         ("finish_reason", pa.string()),
         ("exact", pa.bool_()),
+        ("variant", pa.string()),  # empty in a dataset without variants
     ]
 )
 
@@ -110,7 +111,7 @@ class Release:
                 with _reading(self.folder, name) as file:
                     parquet = pq.ParquetFile(file)
                     for group in range(parquet.num_row_groups):
-                        yield from parquet.read_row_group(group, columns).to_batches()
+                        yield from _row_group(parquet, group, columns).to_batches()
 
     def token_counts(self) -> pa.Table:
         """A release that was copied out of its output is counted again."""
@@ -147,6 +148,15 @@ class Release:
                 f"{store.folder} no longer has all the replies of {dataset} in this release.\n"
                 "  Restore its segments from a backup, or export a format that holds only tokens."
             )
+
+
+def _row_group(file: pq.ParquetFile, group: int, columns: Sequence[str] | None) -> pa.Table:
+    """An older release has no `variant`."""
+    rows, wanted = file.read_row_group(group, columns), columns or ROW_SCHEMA.names
+    if "variant" not in wanted or "variant" in rows.column_names:
+        return rows
+    blanks = pa.repeat("", file.metadata.row_group(group).num_rows)
+    return rows.add_column(min(wanted.index("variant"), rows.num_columns), "variant", blanks)
 
 
 def _whole(release: Folder, shared: Manifest) -> Manifest | None:

@@ -32,6 +32,7 @@ _ID_COLUMNS = ["prompt_ids", "output_ids"]
 class _Planned(NamedTuple):
     id: str
     dataset: str
+    variant: str
     sample_id: str
     sample: int
     turn: int
@@ -48,6 +49,7 @@ PILE_SCHEMA = pa.schema(
     {
         "id": pa.string(),
         "dataset": pa.string(),
+        "variant": pa.string(),
         "sample_id": pa.string(),
         "sample": pa.int32(),
         "turn": pa.int32(),
@@ -119,7 +121,7 @@ def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Pla
             last = cast(IndexedAttempt, row.last)
             edges = [0, *(edge for span in row.spans for edge in span)]
             runs = [end - start for start, end in pairwise(edges)]
-            names = row.id, ledger.name, sample_id, walk.sample, row.turn
+            names = row.id, ledger.name, walk.variant.name, sample_id, walk.sample, row.turn
             place = layout.place(walk.conversation, row.id)
             planned[last.segment][last.group].append(
                 _Planned(*names, runs, row.length, last.finish_reason, row.exact, *place, last.row)

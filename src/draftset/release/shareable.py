@@ -9,7 +9,7 @@ from draftset.release.manifest import Manifest
 
 _SERVER_FACTS = {
     *("engine", "probes", "own_template", "backend", "version", "context", "slots"),
-    *("reasoning_parser", "tool_call_parser", "speculative_algorithm", "lossy_flags"),
+    *("reasoning_parser", "tool_call_parser", "speculative_algorithm", "lossy_flags", "draft"),
 }
 
 

@@ -50,7 +50,7 @@ class Expected:
 
     @classmethod
     def of(cls, recipe: Recipe, model: Model, datasets: list[str], needs_tools: bool) -> "Expected":
-        samplings = [model.samplings[name] for name in datasets]
+        samplings = [each for name in datasets for each in model.samplings_of(name)]
         samplings = samplings or [model.sampling(recipe.sampling)]
         return cls(
             family=model.family,

@@ -41,12 +41,15 @@ class Choice:
         """`model` is the one in the other's keys. Past a budget, the replies may serve later."""
         offer = self.offer
         for ledger in ledgers:
-            keys, keeps_cut = Keys(model, ledger.keys.sampling), ledger.gates.truncated is None
-            lookup = Lookup(offer.index, keys, None, keeps_cut, offer.disowned, {})
+            keeps_cut, lookups = ledger.gates.truncated is None, {}
+            for each in ledger.variants:
+                there = replace(each, keys=Keys(model, each.keys.sampling), stand_ins=None)
+                lookups[each.name] = Lookup(offer.index, there, keeps_cut, offer.disowned, {})
             unbounded = ledger.settings.model_copy(update={"token_budget": None})
             for ours in chain.from_iterable(replace(ledger, settings=unbounded).walks()):
+                lookup = lookups[ours.variant.name]
                 theirs = Walk(ours.conversation, ours.sample, ours.turns.restarted(), lookup, None)
-                self._add(ours, theirs, ledger, is_renamed=keys.settings != ledger.keys.settings)
+                self._add(ours, theirs, ledger)
 
     def add_the_rest(self, index: Index, disowned: Disowned) -> None:
         """Of prompts and samplings that the recipe lacks, each call that we have no answer to."""
@@ -58,7 +61,7 @@ class Choice:
                 sound = [each for each in offered if not each.verdict]
                 self.wanted.add_attempt((sound or offered)[-1])
 
-    def _add(self, ours: Walk, theirs: Walk, ledger: Ledger, *, is_renamed: bool) -> None:
+    def _add(self, ours: Walk, theirs: Walk, ledger: Ledger) -> None:
         versions = theirs, *theirs.older_versions()
         self._decided.update(step.key for version in versions for step in version.steps)
         ours, theirs = ours.standing(), theirs.standing()
@@ -68,8 +71,8 @@ class Choice:
             return
         for step in steps:
             self.wanted.add_attempt(step.attempt)
-        if is_renamed:
-            call, follows = (ledger.keys, ours.digest, ours.sample), ""
+        if theirs.variant.keys.settings != ours.variant.keys.settings:
+            call, follows = (ours.variant.keys, ours.digest, ours.sample), ""
             for step in theirs.steps:
                 self.places[step.key] = Place(*call, step.turn, follows)
                 follows = step.attempt.digest

@@ -139,6 +139,7 @@ class Intake:
             round=min(origin.round, self._now),
             failed_tries=origin.failed_tries,
             lost_seconds=origin.lost_seconds,
+            draft=origin.draft,
             begun_on="\n".join(f"{moment!r} {self._server(each)}" for moment, each in earlier),
         )
 
