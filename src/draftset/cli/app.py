@@ -10,6 +10,7 @@ import typer
 import draftset
 from draftset.cli import (
     diff,
+    evaluate,
     export,
     init,
     live_commands,
@@ -42,6 +43,7 @@ app.command()(live_commands.throttle)
 app.command()(run.publish)
 app.command("import")(run.import_)
 app.command()(export.export)
+app.command()(evaluate.evaluate)
 app.command()(diff.diff)
 app.command()(run.compact)
 app.command()(sharing.merge)

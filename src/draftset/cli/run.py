@@ -1,6 +1,5 @@
 """`draftset run`, `publish`, `compact` and `import`: the commands that change an output."""
 
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from draftset.errors import InputError
+from draftset.recipe.source_names import named, stem
 
 RecipeArgument = Annotated[
     Path | None, typer.Argument(help="The recipe. Flags override it, and are enough without one.")
@@ -76,7 +76,7 @@ def run(
             "server.urls": url,
             "server.concurrency": concurrency,
             "sampling.max_tokens": max_tokens,
-            "datasets": dataset and _named(dataset),
+            "datasets": dataset and named(dataset),
         }
     )
     if url:  # these servers take the place of any that the recipe would launch
@@ -152,7 +152,7 @@ def import_(
         raise InputError(f"There is no file {file}.")
     file = file.absolute()
     # The old script gave every dataset's file this name, each in a folder of its own.
-    name = name or (file.parent.name if file.stem == "raw_responses" else _stem(str(file)))
+    name = name or (file.parent.name if file.stem == "raw_responses" else stem(str(file)))
     order = Order(
         action="import",
         recipe=str(recipe.absolute()) if recipe else "",
@@ -174,26 +174,6 @@ def _overrides(model: str | None, family: str | None, output: str | None) -> dic
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value not in (None, [])}
-
-
-def _named(sources: list[str]) -> dict[str, str]:
-    named: dict[str, str] = {}
-    for source in sources:
-        if (other := named.setdefault(_stem(source), source)) != source:
-            raise InputError(
-                f"{other} and {source} would both be called {_stem(source)!r}. "
-                "Name them in a recipe's `datasets`."
-            )
-    return named
-
-
-def _stem(source: str) -> str:
-    """data/chat.v2.jsonl.gz is chat.v2, and data/math/*.parquet is math."""
-    parts = [part for part in Path(source).parts if not re.search(r"[*?]", part)]
-    last = parts[-1] if parts else "prompts"
-    return (
-        re.sub(r"(?i)(\.(jsonl?|ndjson|parquet|csv|tsv))?(\.(gz|zst|bz2|xz))?$", "", last) or last
-    )
 
 
 def _command(recipe: Path | None, flags: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""Measuring how much of a draft the model accepts, slice by slice."""
