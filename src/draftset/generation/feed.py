@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
@@ -15,7 +15,7 @@ from draftset.families.family import Family
 from draftset.gates.failed_tries import FailedTries, describe_bias
 from draftset.gates.limits import limits_of
 from draftset.gates.tripwire import Outlook, Tripwire
-from draftset.generation.budget import Budget
+from draftset.generation.budget import Begun, Budget
 from draftset.generation.fleet import Fleet, Seat
 from draftset.generation.oversight import Oversight
 from draftset.generation.progress import Progress
@@ -61,7 +61,7 @@ class _Sample:
     walks: list[Walk]  # those with a missing call
     stored_tokens: int  # supervised, of the others
     left: int
-    started: float = 0
+    begun: Begun = field(init=False)
 
 
 class Feed:
@@ -96,7 +96,8 @@ class Feed:
         """Run again with `settled_since`, it makes up for the replies that were disowned."""
         ledger, progress = self._ledger, self._progress
         self._redo, self._is_making_up = redo, redo.settled_since < math.inf
-        self._budget = Budget(ledger.budget, ledger.sampling.max_tokens, self._clock)
+        longest = max(each.sampling.max_tokens for each in ledger.variants)
+        self._budget = Budget(ledger.budget, longest, self._clock)
         self._went_first: dict[tuple[str, int], int] = {}  # samples, with the tokens that stayed
         self.has_gaps = False
         try:
@@ -170,7 +171,7 @@ class Feed:
             task.add_done_callback(partial(self._end, sample, seat))
             if walk is sample.walks[0]:
                 progress.in_flight += 1
-                sample.started = self._budget.begin()
+                sample.begun = self._budget.begin(sum(w.most_calls_left for w in sample.walks))
 
     def _end(self, sample: _Sample, seat: Seat, task: asyncio.Task[None]) -> None:
         seat.leave()
@@ -179,7 +180,7 @@ class Feed:
             self._progress.in_flight -= 1
             self._progress.done += 1
             self._progress.refreshed += any(walk.is_refresh for walk in sample.walks)
-            self._budget.end(sample.started, sum(w.supervised_tokens for w in sample.walks))
+            self._budget.end(sample.begun, sum(w.supervised_tokens for w in sample.walks))
 
     async def _converse(self, walk: Walk, seat: Seat) -> None:
         ledger, previous = self._ledger, None

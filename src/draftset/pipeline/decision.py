@@ -7,8 +7,10 @@ from draftset.digest import digest
 from draftset.errors import DraftsetError, StopCause, Stopped
 from draftset.gates.account import Account
 from draftset.generation.feed import Tripped
+from draftset.pipeline.mix import mix_of
 from draftset.recipe.recipe import Recipe
 from draftset.release.layout import Layout
+from draftset.release.manifest import Part
 
 _COUNTS = {"read", "skipped", "selected", "kept", "rejected", "pending", "rows_digest"}
 
@@ -20,6 +22,12 @@ class Decision:
     empty: list[str]  # datasets with nothing stored yet
     stop: Stopped | None  # why stored calls were not made again, as they were to be
     layout: Layout
+    recipe: Recipe
+
+    @property
+    def mix(self) -> dict[str, Part]:
+        tokens = {name: each.replies.supervised_tokens for name, each in self.datasets.items()}
+        return mix_of(self.recipe.budgets, tokens, [n for n in tokens if self.datasets[n].complete])
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -37,7 +45,10 @@ class Decision:
         """Equal for two releases exactly when a second one would be pointless."""
         counts = {name: each.model_dump(include=_COUNTS) for name, each in self.datasets.items()}
         licences = [each.source.get("license") for each in self.datasets.values()]
-        return digest(counts, licences, sorted(self.left_out), self.layout.validation, self.partial)
+        kind = sorted(self.left_out), self.layout.validation, self.partial
+        # Where a source has run out, other shares can give the same rows, but not the same `mix`.
+        shares = [self.recipe.budgets] if self.recipe.token_budget else []
+        return digest(counts, licences, *kind, *shares)
 
 
 def with_interruptions(
@@ -71,7 +82,8 @@ def decide(
     if is_early:
         raise stop or Stopped(StopCause.UNFINISHED)
     layout = Layout.of(sum(each.tokens for each in ready.values()), recipe.output.validation)
-    return Decision(ready, failures, [name for name in passed if name not in ready], stop, layout)
+    empty = [name for name in passed if name not in ready]
+    return Decision(ready, failures, empty, stop, layout, recipe)
 
 
 def _without_advice(account: Account) -> Account:

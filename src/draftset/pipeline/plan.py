@@ -11,6 +11,8 @@ from draftset.ledger.lookup import UNFIT
 from draftset.ledger.redo import Redo, is_cut_by_the_server
 from draftset.ledger.walk import Walk
 
+_ENOUGH_TO_TELL = 20  # conversations, of how long the others will be
+
 
 @dataclass
 class Sizes:
@@ -69,6 +71,20 @@ class Plan:
         is_guess = ledger.settings.token_budget or ledger.pilot
         return Outlook(self.reasons, max(self.most_calls, everything if is_guess else 0))
 
+    @property
+    def stored(self) -> int:
+        return self.conversations - self.to_generate
+
+    @property
+    def likely_supervised(self) -> float:
+        """In the end, if the missing conversations are like the stored ones."""
+        return self.stored_tokens * self.conversations / (self.stored or 1)
+
+    @property
+    def is_foreseeable(self) -> bool:
+        """Not after a stop, when it is the short replies that are stored."""
+        return not self.to_generate or (self.stored >= _ENOUGH_TO_TELL and not self.begun)
+
     def tokens(self, typical_reply: float | None) -> float | None:
         """To be generated. `typical_reply` stands in where nothing of this dataset is stored."""
         sizes = self.sizes
@@ -113,8 +129,7 @@ def plan_of(ledger: Ledger, redo: Redo, refresh: float) -> Plan:
             if not refresh:
                 plan.sizes.add(sample)
         # The missing ones will fill the budget too, at the rate of the stored ones.
-        stored = plan.conversations - plan.to_generate
-        if stored >= 20 and plan.stored_tokens * plan.conversations / stored >= ledger.budget:
+        if plan.stored >= _ENOUGH_TO_TELL and plan.likely_supervised >= ledger.budget:
             break
     return plan
 

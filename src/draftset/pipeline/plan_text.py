@@ -1,5 +1,6 @@
 """A plan in words: what is reused and generated, at what cost, and which setting is the cause."""
 
+import math
 from typing import Any
 
 from pydantic import BaseModel
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 from draftset.commands import Commands
 from draftset.ledger.ledger import Ledger
 from draftset.model import Model
+from draftset.pipeline.mix import foresee_mix
 from draftset.pipeline.plan import Plan
 from draftset.pipeline.speed import measure_speed
 from draftset.recipe.recipe import Recipe
@@ -53,6 +55,23 @@ def describe(plans: dict[str, Plan], recipe: Recipe, model: Model, commands: Com
         )
     if speed:
         lines += speed.describe(sum(filter(None, tokens.values())))
+    return lines
+
+
+def describe_budgets(plans: dict[str, Plan], ledgers: dict[str, Ledger]) -> list[str]:
+    if any(each.pilot for each in ledgers.values()):  # its plans end early, and its summary tells
+        return []
+    tokens = {name: plan.likely_supervised for name, plan in plans.items() if plan.is_foreseeable}
+    lines = foresee_mix(tokens, ledgers)
+    for name, plan in plans.items():
+        longest = max(each.sampling.max_tokens for each in plan.ledger.variants)
+        most = plan.stored_tokens + plan.most_calls * longest
+        if name not in tokens and most < plan.ledger.budget < math.inf:
+            lines.append(
+                f"Warning: {name} will run out before its {plan.ledger.budget:,} supervised "
+                f"tokens: even at `max_tokens`, its replies would hold only {most:,}. "
+                "A pilot tells how many prompts it needs."
+            )
     return lines
 
 

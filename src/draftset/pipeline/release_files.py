@@ -79,6 +79,7 @@ def write_release(
             provenance=_provenance(recipe, model.tokenizer, store),
             datasets=decision.datasets,
             left_out=decision.left_out,
+            mix=decision.mix,
             rows=rows,
             checksums={},
         )

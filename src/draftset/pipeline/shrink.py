@@ -161,6 +161,10 @@ class Shrinkage:
     def _source_drop(self, name: str) -> Drop | None:
         before, now = self._before[name], self._surveys[name]
         most = before.peak.conversations
+        if narrowed := self._narrowed(name):
+            text = f"{name} shrank from {most:,} to {counted(now.conversations, 'conversation')}"
+            cause = f"The recipe narrowed {narrowed}."
+            return self._drop(name, most, now.conversations, text, cause, is_asked_for=True)
         text = (
             f"The source of {name} shrank from {most:,} to "
             f"{counted(now.conversations, 'conversation')}"
@@ -182,8 +186,12 @@ class Shrinkage:
             for key, cap in caps.items()
             if (cap or math.inf) < ((before.caps or caps).get(key) or math.inf)
         ]
+        if self._fills_its_share(name, account):
+            return None
         if lowered:
             cause = f"The recipe lowered {' and '.join(lowered)}."
+        elif narrowed := self._narrowed(name):
+            cause = f"The recipe narrowed {narrowed}."
         elif not account.complete:
             cause = "Some replies are still to be made."
             drop = self._drop(name, most, account.rows, text, cause, is_asked_for=True)
@@ -197,6 +205,20 @@ class Shrinkage:
             cause = f"Of {account.read:,} read: {', '.join([f'kept {account.kept:,}', *fates])}."
             return self._drop(name, most, account.rows, text, cause)
         return self._drop(name, most, account.rows, text, cause, is_asked_for=True)
+
+    def _narrowed(self, name: str) -> str:
+        keys = self._surveys[name].narrowed_since(self._before[name].survey)
+        return " and ".join(f"`{key}`" for key in keys)
+
+    def _fills_its_share(self, name: str, account: Account) -> bool:
+        """Of a budget that was not lowered. The release is then as large as ever, in the tokens
+        that the recipe measures it by, whatever became of this dataset's share or its rows."""
+        total, latest = self._recipe.token_budget, self._before.values()
+        if not total or account.replies.supervised_tokens < self._recipe.budgets[name]:
+            return False
+        budgets = [(each.caps or {}).get("token_budget") for each in latest if not each.absent_since]
+        # Each of them was rounded.
+        return sum((budget or math.inf) - 1 for budget in budgets) <= total
 
     def _removals(self, selections: dict[str, Selection]) -> dict[str, Drop]:
         """None where new datasets make up for them, as when one is renamed."""
@@ -246,7 +268,7 @@ class Shrinkage:
         hold = None
         if before := self._before.get(name):
             hold = before.hold_after(size, bool(drop), older, self._now)
-            if not (drop and drop.is_settled):
+            if not ((drop and drop.is_settled) or self._narrowed(name)):
                 peak = Size(
                     conversations=max(size.conversations, before.peak.conversations),
                     rows=max(size.rows, before.peak.rows) if caps == before.caps else size.rows,

@@ -1,14 +1,16 @@
 """How a run ended and what to do next, worded once for the terminal, the log and the UI."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from draftset.commands import Commands
 from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
-from draftset.gates.account import Account, Outcome
+from draftset.gates.account import Outcome
 from draftset.gates.remarks import doubts
 from draftset.generation.progress import Progress
+from draftset.pipeline.mix import describe_mix
 from draftset.pipeline.order import Order
 from draftset.pipeline.plan_text import describe_over_limit
 from draftset.pipeline.projection import project
@@ -159,6 +161,7 @@ def _describe_release(
     lines = [published.url, *results.shrinkage.describe()]
     if decision.left_out:
         lines.append(f"Left out: {', '.join(decision.left_out)}.")
+    lines += describe_mix(decision.mix, results.ledgers)
     if cut := sum(account.replies.truncated for account in accounts):
         lines.append(f"Cut by `max_tokens` or the context: {counted(cut, 'reply')}.")
     lines += [describe_over_limit(plan) for plan in results.plans.values() if plan.over_limit]
@@ -199,7 +202,7 @@ def _describe_wait(summary: Summary, runs: int) -> None:
 def _describe_stop(
     summary: Summary, cause: StopCause, state: RunState, results: Results, commands: Commands
 ) -> None:
-    left, (begun, tokens) = _left(state.accounts, state.progress), results.kept_tokens
+    left, (begun, tokens) = _left(state, results), results.kept_tokens
     unfinished = f"{counted(tokens, 'token')} of {counted(begun, 'unfinished reply')}"
     kept = f", and so are {unfinished}" if begun else ""
     summary.details.append(
@@ -216,7 +219,12 @@ def _describe_stop(
         summary.next_steps.append(f"To train on what there is:  {commands.publish_partial}")
 
 
-def _left(accounts: dict[str, Account], progress: dict[str, Progress]) -> str:
-    left = {name: each.total - each.done for name, each in progress.items()}
-    left |= {name: account.replies.missing for name, account in accounts.items()}
+def _left(state: RunState, results: Results) -> str:
+    left = {name: each.total - each.done for name, each in state.progress.items()}
+    for name, account in state.accounts.items():
+        left[name], ledger = account.replies.missing, results.ledgers[name]
+        if ledger.settings.token_budget and (tokens := account.replies.supervised_tokens):
+            # Until a budget is full, the whole rest of the source counts as missing.
+            to_fill = account.kept * ledger.settings.samples * (ledger.budget / tokens - 1)
+            left[name] = min(left[name], math.ceil(to_fill)) if to_fill > 0 else left[name]
     return ", ".join(f"{name} {count:,}" for name, count in left.items() if count)

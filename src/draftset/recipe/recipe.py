@@ -84,9 +84,13 @@ class Recipe(Settings):
         return budgets_of(self.token_budget, self.datasets)
 
     def settings_of(self, dataset: str) -> DatasetSettings:
-        """With its share of the recipe's budget as a `token_budget` of its own."""
-        own = {"token_budget": self.budgets.get(dataset), "share": None}
-        return self.datasets[dataset].model_copy(update=own)
+        """With its part of the recipe's budget filled in, as a `share` and as a `token_budget`."""
+        settings = self.datasets[dataset]
+        if settings.token_budget or not self.token_budget:
+            return settings
+        budget = self.budgets[dataset]
+        share = settings.share or budget / self.token_budget
+        return settings.model_copy(update={"token_budget": budget, "share": share})
 
     def sampling_of(self, dataset: str) -> SamplingSettings:
         return overlay(self.sampling, self.datasets[dataset].sampling)

@@ -64,6 +64,15 @@ class Intake:
 
 def missing_rows(ledger: Ledger) -> dict[int, dict[int, str]]:
     """By file, where each row lies that has a call to take, with its sample's id."""
+    return _survey(ledger, _BEYOND_THE_BUDGET)[0]
+
+
+def likely_tokens(ledger: Ledger) -> float:
+    """The supervised tokens that the source holds, counted no further than the budget."""
+    return _survey(ledger, 1)[1]
+
+
+def _survey(ledger: Ledger, margin: float) -> tuple[dict[int, dict[int, str]], float]:
     index, tokens = ledger.store.index(ledger.rules), 0.0
     wanted: dict[int, dict[int, str]] = defaultdict(dict)
     for conversation in conversations(ledger.selection, ledger.store.output):
@@ -72,10 +81,10 @@ def missing_rows(ledger: Ledger) -> dict[int, dict[int, str]]:
                 tokens += 0 if ledger.reason(attempts[-1]) else attempts[-1].output_tokens
             else:
                 wanted[call.file][call.at] = conversation.sample_id
-                tokens += call.tokens / _BEYOND_THE_BUDGET
+                tokens += call.tokens / margin
         if tokens >= ledger.budget:
             break
-    return wanted
+    return wanted, tokens
 
 
 def take(dataset: RecordedDataset, ledger: Ledger, round: float, check: Callable[[], None]) -> int:

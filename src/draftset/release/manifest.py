@@ -65,6 +65,16 @@ class Provenance(BaseModel):
     gpu_hours: GpuHours | None = None  # over all the output's runs
 
 
+class Part(BaseModel):
+    """One dataset in the mix. The shares are among the datasets that have a budget."""
+
+    token_budget: int
+    supervised_tokens: int
+    wanted_share: float
+    actual_share: float
+    ran_out: bool  # all its conversations are answered, and do not fill the budget
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     release: str
@@ -72,5 +82,6 @@ class Manifest(BaseModel):
     provenance: Provenance
     datasets: dict[str, Account]
     left_out: dict[str, str]  # datasets of the recipe that are not here, and why
+    mix: dict[str, Part] = {}  # of the datasets with a budget, also those that are left out
     rows: dict[str, int]  # by split
     checksums: dict[str, str]  # SHA-256 by path in the release
