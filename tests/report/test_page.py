@@ -90,7 +90,7 @@ def test_acceptance_length_is_shown_by_dataset_and_context(show):
     ]
     page = show({"chat": account({"acceptance": drafted}), "code": account()})
     assert table(page, "acceptance") == ["chat 1.57 3.00 1.10", "code – – –"]
-    assert page.locator("#acceptance thead").inner_text().split()[2:] == ["≤2K", "more"]
+    assert page.locator("#acceptance thead").inner_text().split()[4:] == ["≤2K", "more"]
 
 
 def test_sections_with_nothing_to_say_are_left_out(show):
@@ -201,7 +201,7 @@ def test_a_published_releases_page_agrees_with_its_rows(browser, tmp_path):
     page = browser.new_page()
     page.goto((Path(release.folder.url) / "report.html").as_uri())
     assert table(page, "mix")[0].startswith(f"chat 100.0% {supervised} 30 ")
-    assert table(page, "acceptance")[0].startswith(f"chat {supervised / 60:.2f} ")
+    assert page.locator("#acceptance td b").inner_text() == f"{supervised / 60:.2f}"
     assert page.locator(".tokens .supervised").first.text_content() == "hm</think>Yes.<|im_end|>"
 
 

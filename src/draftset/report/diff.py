@@ -24,7 +24,7 @@ _MEASURES = [
     ("truncated_share", "replies cut", ".1%"),
     ("rejected", "rejected", ",.0f"),
     ("pending", "pending", ",.0f"),
-    ("acceptance", "acceptance length", ".2f"),
+    ("acceptance", "latest acceptance", ".2f"),
 ]
 _PLACES = {",.0f": 0, ".2f": 2, ".1%": 3}  # to round first, so that the printed numbers add up
 _HEADLINES = ("rows", "supervised", "mix", "reply_length", "reasoning_share")

@@ -78,13 +78,26 @@ def _coverage(token_counts: pa.Table | None, datasets: list[str]) -> dict[str, A
 
 
 def _acceptance(accounts: Mapping[str, Account]) -> dict[str, Any] | None:
-    table = tables.acceptance(accounts)
+    """A row for each dataset and draft. The chart has each dataset's latest."""
+    drafts = {name: tables.drafts(account) or [[]] for name, account in accounts.items()}
+    rows = [(name, figures) for name, each in drafts.items() for figures in each]
+    table = tables.acceptance(dict(enumerate(figures for _, figures in rows)))
     if table.empty:
         return None
+    latest = tables.acceptance({name: each[0] for name, each in drafts.items()})
     return {
-        "chart": Markup(charts.acceptance_curves(table)),
+        "chart": Markup(charts.acceptance_curves(latest)),
         "contexts": list(table.columns),
-        "rows": _rows(table),
+        "rows": [
+            {
+                "dataset": name,
+                "first": next(iter(figures), None),
+                "replies": sum(each.replies for each in figures),
+                "all": tables.pooled(figures),
+                "by_context": by_context,
+            }
+            for (name, figures), by_context in zip(rows, _rows(table).values(), strict=True)
+        ],
     }
 
 

@@ -1,13 +1,14 @@
 """The numbers behind the report and the diff, as tables with a row for each dataset."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from draftset.gates.account import LENGTH_BINS, Account
+from draftset.gates.account import LENGTH_BINS, Acceptance, Account
 
 POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
 _COUNTS = [
@@ -32,7 +33,8 @@ def counts(accounts: Mapping[str, Account]) -> pd.DataFrame:
 
 
 def total(counted: pd.DataFrame) -> pd.DataFrame:
-    return counted.sum().to_frame().T
+    """It has no acceptance length: the datasets may have been made with different drafts."""
+    return counted.sum().to_frame().T.assign(drafted=0, verify_steps=0)
 
 
 def with_ratios(counted: pd.DataFrame) -> pd.DataFrame:
@@ -54,19 +56,25 @@ def histograms(bins: Mapping[str, Sequence[int]], labels: Sequence[str]) -> pd.D
     return pd.DataFrame(rows, index=list(bins), columns=list(labels), dtype="int64")
 
 
-def acceptance(accounts: Mapping[str, Account]) -> pd.DataFrame:
+def drafts(account: Account) -> list[list[Acceptance]]:
+    """Each draft's figures, first those of the one that was used last."""
+    grouped = groupby(account.replies.acceptance, lambda each: (each.draft, each.since))
+    return [list(figures) for _, figures in grouped][::-1]
+
+
+def acceptance(figures: Mapping[Any, list[Acceptance]]) -> pd.DataFrame:
     """Tokens per pass of the target model, by context length. NaN where no reply fell."""
     labels = dict(zip([*LENGTH_BINS, None], LENGTH_LABELS, strict=True))
     rows = [
-        {
-            labels[entry.context_up_to]: entry.tokens / entry.verify_steps
-            for entry in account.replies.acceptance
-            if entry.verify_steps
-        }
-        for account in accounts.values()
+        {labels[each.context_up_to]: pooled([each]) for each in row} for row in figures.values()
     ]
-    table = pd.DataFrame(rows, index=list(accounts), columns=LENGTH_LABELS, dtype="float64")
+    table = pd.DataFrame(rows, index=list(figures), columns=LENGTH_LABELS, dtype="float64")
     return table.dropna(axis="columns", how="all")
+
+
+def pooled(figures: list[Acceptance]) -> float:
+    steps = sum(each.verify_steps for each in figures)
+    return sum(each.tokens for each in figures) / steps if steps else np.nan
 
 
 def coverage(token_counts: pa.Table, datasets: Sequence[str], sizes: Sequence[int]) -> pd.DataFrame:
@@ -91,7 +99,7 @@ def flat(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, object]:
 
 
 def _counts_of(account: Account) -> dict[str, int]:
-    replies = account.replies
+    replies, latest_draft = account.replies, next(iter(drafts(account)), [])
     return {
         "read": account.read,
         "skipped": sum(account.skipped.values()),
@@ -106,7 +114,7 @@ def _counts_of(account: Account) -> dict[str, int]:
         "truncated": replies.truncated,
         "supervised": replies.supervised_tokens,
         "reasoning": replies.reasoning_tokens,
-        "drafted": sum(entry.tokens for entry in replies.acceptance),
-        "verify_steps": sum(entry.verify_steps for entry in replies.acceptance),
+        "drafted": sum(entry.tokens for entry in latest_draft),
+        "verify_steps": sum(entry.verify_steps for entry in latest_draft),
         **{f"past_{p}": replies.supervised_past.get(p, 0) for p in POSITIONS},
     }
