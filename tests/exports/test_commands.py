@@ -40,7 +40,7 @@ def test_the_documented_exports_run(real_release, tmp_path, monkeypatch):
     for words in documented.commands("draftset"):
         result = command(*(word.replace("32000", "320") for word in words[1:]))
         assert (result.status, result.err) == (0, "")
-        assert "Train with:" in result.out
+        assert "hidden states" in result.out.partition("Train with:")[0].rpartition("\n  ")[2]
     total = sum(real_release.manifest.rows.values())
     assert [len(rows(folder)) for folder in Path("data").iterdir()] == [total] * 3
     assert draft_tokens(Path("data/speculators")) == [3, 4]

@@ -84,7 +84,7 @@ def test_a_trained_checkpoint_gives_back_its_map_and_starts_warm(speculators, re
     assert speculators["warm"][0] < 1.1 * speculators["eagle3"][-1]
 
 
-@pytest.mark.parametrize("method", ["dflash", "peagle"])
+@pytest.mark.parametrize("method", ["dflash", "dspark", "peagle"])
 def test_speculators_other_methods_train_on_the_same_export(speculators, method):
     assert 0 < speculators[method][0] < math.inf
 

@@ -33,6 +33,7 @@ class _Written(NamedTuple):
     rows: Counter[str]  # by dataset
     lines: list[str]
     command: str = ""
+    first: str = ""
 
 
 def export(release: Release, settings: ExportSettings, to: Folder) -> Exported:
@@ -88,7 +89,7 @@ def _write_for_trainer(
     lines = summary.describe(training, counts) + start.notes
     if (to / "hidden_states").names():
         lines.append("hidden_states/ was made for earlier rows, which go by number. Remove it.")
-    return _Written(rows.tally.rows_by_dataset, lines, download + start.shell)
+    return _Written(rows.tally.rows_by_dataset, lines, download + start.shell, start.first)
 
 
 def _chosen(manifest: Manifest, exclude: list[str]) -> list[str]:
@@ -151,5 +152,5 @@ def _outcome(
     text = f"Release {manifest.release} is exported as {settings.format} to {to}\n"
     text += indent("\n".join(lines), "  ")
     if written.command:
-        text += f"\n\nTrain with:\n\n{written.command}"
+        text += f"\n\n{written.first}\n\nTrain with:\n\n{written.command}"
     return Exported(to=to.url, rows=written.rows.total(), summary=text, command=written.command)

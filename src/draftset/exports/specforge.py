@@ -14,6 +14,10 @@ from draftset.release.reader import SPLITS
 _DERIVED_VOCAB = 32_000  # in the draft config that it derives from the model's
 _LARGEST_VOCAB = 131_072  # that its loss kernel takes
 _MAP, _CONFIG = "vocab_mapping.pt", "specforge.yaml"
+_FIRST = (
+    "The trainer starts its own SGLang server for hidden states. For that, first install\n"
+    "mooncake-transfer-engine, and run scripts/apply_sglang_spec_capture_patch.sh of SpecForge."
+)
 
 
 def _write_rows(rows: Rows, files: Staging) -> None:
@@ -37,7 +41,7 @@ def _finish(training: Training, files: Staging) -> Start:
     notes = [f"{_CONFIG} runs the model on GPU 0 and trains on GPU 1."]
     if not training.vocabulary:
         notes.append("Add model.vocab_mapping_path: the release cannot size a vocabulary.")
-        return Start(command, notes)
+        return Start(command, notes, _FIRST)
     torch_file.save(
         files.file(_MAP), {"d2t": training.vocabulary.d2t, "t2d": training.vocabulary.t2d}
     )
@@ -52,7 +56,7 @@ def _finish(training: Training, files: Staging) -> Start:
         notes.append(f"Its loss refuses a vocabulary above {_LARGEST_VOCAB:,}: choose a smaller.")
     if training.settings.vocab_from:
         notes.append("To start from that draft's weights, add model.draft_checkpoint_path=FOLDER.")
-    return Start(command, notes)
+    return Start(command, notes, _FIRST)
 
 
 def _length(training: Training) -> int:

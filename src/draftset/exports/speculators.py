@@ -1,6 +1,7 @@
 """speculators reads a folder in the form of Hugging Face's `save_to_disk`."""
 
 import json
+import shlex
 from itertools import count
 
 import numpy as np
@@ -58,7 +59,17 @@ def _finish(training: Training, files: Staging) -> Start:
     notes = [_rows_across_the_cut(training.tally)]
     if training.settings.vocab_from:
         notes.append("To start from that draft's weights too, add --from-pretrained FOLDER.")
-    return Start(command, notes)
+    return Start(command, notes, _hidden_state_server(training))
+
+
+def _hidden_state_server(training: Training) -> str:
+    launch = ["python", "speculators/scripts/launch_vllm.py", training.model.id]
+    launch += ["--", "--port", "8000"] + ["--trust-remote-code"] * training.model.trust_remote_code
+    return (
+        "The trainer takes hidden states from a vLLM server, which must be running first.\n"
+        "Start it on other GPUs, with the script in speculators' repository:\n\n"
+        + shlex.join(launch)
+    )
 
 
 def exact_ratio(tally: Tally) -> str:

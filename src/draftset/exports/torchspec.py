@@ -8,6 +8,11 @@ from draftset.exports.rows import Rows
 from draftset.exports.trainer import Start, Trainer, Training
 from draftset.release.reader import ROW_SCHEMA, SPLITS
 
+_FIRST = (
+    "First write torchspec.yaml. It describes the draft, your cluster, and the inference\n"
+    "servers that the trainer starts for hidden states."
+)
+
 
 def _write_rows(rows: Rows, files: Staging) -> None:
     for split in SPLITS:
@@ -31,7 +36,7 @@ def _finish(training: Training, files: Staging) -> Start:
     ]
     if training.model.trust_remote_code:
         command[1].append("model.trust_remote_code=true")
-    notes = ["torchspec.yaml is yours to give: it describes your cluster and the draft."]
+    notes = []
     if training.vocabulary:
         maps = {"d2t": training.vocabulary.d2t, "t2d": training.vocabulary.t2d}
         torch_file.save(files.file("vocab_mapping.pt"), maps)
@@ -44,7 +49,7 @@ def _finish(training: Training, files: Staging) -> Start:
                 "and it counts."
             )
         )
-    return Start(command, notes)
+    return Start(command, notes, _FIRST)
 
 
 TRAINER = Trainer(_write_rows, _finish)

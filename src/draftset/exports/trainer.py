@@ -26,6 +26,7 @@ class Training:
 class Start:
     command: Sequence[Sequence[str]]  # words, in the lines that they are printed on
     notes: list[str]
+    first: str  # where the model's hidden states come from, and what to do for that
 
     @property
     def shell(self) -> str:

@@ -82,6 +82,7 @@ def main(asked):
         "eagle3": validation_losses(words, "eagle3", 3),
         "warm": validation_losses(words, "warm", 1, *warm),
         "dflash": validation_losses(words, "dflash", 1, "--speculator-type", "dflash", *small),
+        "dspark": validation_losses(words, "dspark", 1, "--speculator-type", "dspark", *small),
         "peagle": validation_losses(words, "peagle", 1, "--speculator-type", "peagle", *small),
     }
 
