@@ -60,6 +60,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
     recorded: list[Recorded] = []
     opening: int = 0  # the hash of its first question
     asked: dict[int, str] = {}  # from a log: each call's digest, by its number of messages
+    copy: int = 0  # how many earlier datasets have it too, and ask for it in another way
 
 
 class Call(Struct, frozen=True):
@@ -138,3 +139,4 @@ class Attempt(Struct, frozen=True, eq=False):
     seconds: float = 0.0
     extends: bool = False  # the prompt's ids begin with the previous call's prompt and output
     origin: Origin = Origin()
+    variant: str = ""  # like `dataset`, the name that it had when this was made

@@ -37,5 +37,6 @@ def rows_of(walk: Walk) -> Iterator[Row]:
 def _row(walk: Walk, kept: list[Step]) -> Row:
     attempts, turn = [step.attempt for step in kept], kept[-1].turn
     spans = [(each.prompt_tokens, each.prompt_tokens + each.output_tokens) for each in attempts]
-    name = f"{walk.conversation.digest}-{walk.sample}-{turn}"
+    digest, copy = walk.conversation.digest, walk.conversation.copy
+    name = f"{digest}{f'.{copy}' if copy else ''}-{walk.sample}-{turn}"
     return Row(name, turn, attempts[-1], spans, all(each.exact for each in attempts))
