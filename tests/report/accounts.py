@@ -1,6 +1,7 @@
 """Accounts with round numbers, so that a test can state what the page must say."""
 
-from draftset.gates.account import Account, Replies
+from draftset.gates.account import Account, Replies, VariantAccount
+from draftset.release.manifest import Part
 
 
 def account(replies=None, **fields):
@@ -32,3 +33,14 @@ def account(replies=None, **fields):
         "rows_digest": "0",
     }
     return Account(replies=Replies(**counted | (replies or {})), **defaults | fields)
+
+
+def variant(share, **sampling):
+    counts = {"selected": 48, "kept": 48, "rows": 48, "replies": account().replies}
+    shares = {"share": share, "conversation_share": 0.48, "token_share": 0.2}
+    return VariantAccount(gates=[], sampling=sampling, **counts, **shares)
+
+
+def part(budget, tokens, wanted, actual):
+    counts = {"token_budget": budget, "supervised_tokens": tokens, "ran_out": tokens < budget}
+    return Part(wanted_share=wanted, actual_share=actual, **counts)

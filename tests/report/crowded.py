@@ -6,7 +6,7 @@ from draftset.gates.account import LENGTH_BINS, Acceptance, Example, Gate
 from draftset.recipe.sampling import NEUTRAL
 from draftset.report.page import render
 from draftset.report.sample import SampleRow
-from tests.report.accounts import account
+from tests.report.accounts import account, part, variant
 
 NAMES = [
     *(
@@ -31,7 +31,8 @@ def crowded_page(names=NAMES):
     samples = [SampleRow(name, "3f9a1c07d2e4", 0, pieces) for name in names[:2]]
     facts = {"Model": "moonshotai/Kimi-K2.5 1", "Family": "kimi_k2"}
     title = "Partial release 20260301-142051-015ab3b536ac"
-    return render(title, accounts, [FAILURE], pa.Table.from_pylist(counts), samples, facts)
+    mix = {name: part(9_000_000_000, 4_266_663_552, 0.1, 0.05) for name in names[:3]}
+    return render(title, accounts, [FAILURE], pa.Table.from_pylist(counts), samples, facts, mix)
 
 
 def _account(n):
@@ -70,6 +71,7 @@ def _account(n):
         rejected=rejected,
         pending=pending,
         rows=kept,
+        variants={"thinking=false, Reply in German.": variant(0.5)} if n < 3 else {},
         gates=[Gate(reason=r, count=c, passed=not failed, **shares) for r, c in rejected.items()],
         examples=[Example(reason=r, turn=0, sample_id="7", **texts) for r in rejected],
         failure=FAILURE if failed else "",

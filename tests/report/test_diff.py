@@ -6,7 +6,7 @@ from draftset.errors import InputError
 from draftset.report.diff import diff, last_two
 from draftset.storage import Folder
 from tests.exports.releases import manifest
-from tests.report.accounts import account
+from tests.report.accounts import account, part, variant
 
 
 def blocks(old, new):
@@ -28,6 +28,15 @@ def test_a_diff_shows_rows_mix_lengths_and_reasoning_share():
         "reasoning share 75.0% -> 50.0% -25.0 points",
     } < set(found["chat: changed"])
     assert found["code: the same rows"] == ["share of the mix 50.0% -> 25.0% -25.0 points"]
+
+
+def test_a_diff_names_a_changed_budget_and_a_variants_share():
+    old, new = (manifest({"chat": account(variants={"cold": variant(s)})}) for s in (0.5, 0.3))
+    new.mix = {"chat": part(900, 900, 1, 1)}
+    assert blocks(old, new)["Settings"] == [
+        "datasets.chat.variants.cold.share: 0.5 -> 0.3",
+        "datasets.chat.token_budget: unset -> 900",
+    ]
 
 
 def test_a_diff_names_each_setting_that_changed_and_no_other():

@@ -11,7 +11,7 @@ from draftset.gates.account import Acceptance, Example, Gate
 from draftset.report.charts import reasoning_histogram
 from draftset.report.page import render
 from draftset.report.sample import SampleRow
-from tests.report.accounts import account
+from tests.report.accounts import account, part, variant
 from tests.rig.releases import make_release
 
 pytestmark = pytest.mark.slow
@@ -25,9 +25,9 @@ def show(browser, tmp_path):
     page.on("request", lambda request: fetched.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
 
-    def show(accounts, title="Release", problems=(), counts=None, samples=(), facts=None):
+    def show(accounts, title="Release", problems=(), counts=None, samples=(), facts=None, mix=None):
         path = tmp_path / "report.html"
-        html = render(title, accounts, list(problems), counts, list(samples), facts or {})
+        html = render(title, accounts, list(problems), counts, list(samples), facts or {}, mix)
         path.write_text(html, encoding="utf-8")
         page.goto(path.as_uri())
         assert (fetched, errors) == ([path.as_uri()], [])
@@ -72,6 +72,16 @@ def test_the_mix_goes_by_supervised_tokens_and_shows_how_many_come_late(show):
     assert [box["width"] > 400 and box["height"] > 200 for box in charts] == [True, True]
 
 
+def test_the_wanted_mix_and_variants_stand_beside_what_came_out(show):
+    mix = {"chat": part(40_000, 40_000, 0.4, 0.8), "code": part(60_000, 10_000, 0.6, 0.2)}
+    page = show({"chat": account(variants={"<b>cold": variant(0.5)}), "code": account()}, mix=mix)
+    assert table(page, "budgets") == [
+        "chat 40.0% 80.0% 40,000 40,000",
+        "code ran out 60.0% 20.0% 60,000 10,000",
+    ]
+    assert table(page, "variants") == ["chat <b>cold 50.0% 48.0% 20.0% 40,000"]
+
+
 def test_coverage_is_of_one_vocabulary_for_all_datasets(show):
     counts = [{"dataset": "chat", "token": token, "count": 9} for token in range(100)]
     counts += [{"dataset": "code", "token": token, "count": 1} for token in range(100, 300)]
@@ -95,7 +105,10 @@ def test_acceptance_length_is_shown_by_dataset_and_context(show):
 
 def test_sections_with_nothing_to_say_are_left_out(show):
     page = show({"chat": account()})
-    assert page.locator("#acceptance, #coverage, #samples, #problems").count() == 0
+    assert (
+        page.locator("#acceptance, #budgets, #variants, #coverage, #samples, #problems").count()
+        == 0
+    )
 
 
 def test_a_failed_gate_shows_its_examples_at_once(show):

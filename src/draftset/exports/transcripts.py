@@ -65,7 +65,7 @@ def _conversation(dataset: str, attempt: Attempt) -> dict[str, Any]:
         "messages": [*attempt.call.messages, _answer(attempt)],
         "tools": attempt.call.tools,
         "finish_reason": attempt.reply.finish_reason,
-    }
+    } | ({"variant": attempt.variant} if attempt.variant else {})
 
 
 def _response(attempt: Attempt) -> dict[str, Any]:

@@ -47,7 +47,8 @@ def release_report(
     title = f"{'Partial release' if manifest.partial else 'Release'} {manifest.release}"
     problems = [f"Left out, {name}: {why}" for name, why in manifest.left_out.items()]
     facts = _facts(model, manifest.provenance.model.id)
-    return render(title, manifest.datasets, problems, token_counts, samples.rows, facts)
+    accounts = manifest.datasets
+    return render(title, accounts, problems, token_counts, samples.rows, facts, manifest.mix)
 
 
 def write_failure_report(

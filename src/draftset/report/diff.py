@@ -104,6 +104,8 @@ def _settings(manifest: Manifest, datasets: list[str]) -> dict[str, str]:
     settings["datasets"] = {
         name: account.source
         | {"sampling": account.sampling, "gates": {g.reason: g.limit for g in account.gates}}
+        | {"variants": {n: v.sampling | {"share": v.share} for n, v in account.variants.items()}}
+        | ({"token_budget": manifest.mix[name].token_budget} if name in manifest.mix else {})
         for name, account in manifest.datasets.items()
         if name in datasets
     }

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from draftset.gates.account import Account
 from draftset.gates.remarks import doubts, remarks
+from draftset.release.manifest import Part
 from draftset.report import charts, tables
 from draftset.report.sample import SampleRow
 from draftset.wording import counted
@@ -27,6 +28,7 @@ def render(
     token_counts: pa.Table | None,
     samples: list[SampleRow],
     facts: dict[str, str],
+    mix: Mapping[str, Part] | None = None,
 ) -> str:
     """`problems` are a failed run's messages, and `facts` the lines under the title."""
     counts = tables.counts(accounts)
@@ -39,6 +41,7 @@ def render(
         rejected={name: account.replies.newest_rejects for name, account in accounts.items()},
         accounts=accounts,
         samples=samples,
+        mix=mix or {},
         colours=dict(zip(accounts, cycle(charts.COLOURS))),
         numbers=_rows(tables.with_ratios(counts)),
         total=tables.with_ratios(tables.total(counts)).iloc[0].to_dict(),
