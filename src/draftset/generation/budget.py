@@ -68,12 +68,12 @@ class Budget:
             await self._has_ended.wait()
         return False
 
-    def conversations_left(self, stored_tokens: int) -> int | None:
-        """With those in flight. None while too few have finished to tell."""
+    def conversations_to_begin(self, stored_tokens: int) -> int | None:
+        """None while too few have finished to tell."""
         if not self._typical or not self._made or self._done.total() < 20:
             return None
         room = self._tokens - stored_tokens - self._made - self._coming
-        return len(self._in_flight) + max(0, int(room / self._typical)) + 1
+        return max(0, int(room / self._typical)) + 1
 
     def _forecast(self, now: float) -> None:
         """Short replies finish first, so the mean of the finished ones would begin far too many.

@@ -115,7 +115,7 @@ class Dispatcher:
             context=min((each.context for each in present), default=0),
             can_go_on=redo.can_go_on and all(each.takes_ids for each in present),
         )
-        self._can_go_on &= not has_penalty(ledger.sampling.values)
+        self._can_go_on &= not any(has_penalty(each.sampling.values) for each in ledger.variants)
         shared = self._family, self.fleet, self.oversight
         self._feeds[name] = Feed(ledger, round, *shared, progress, self._save, self._clock)
         try:

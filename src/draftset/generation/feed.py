@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +15,7 @@ from draftset.errors import DraftsetError
 from draftset.families.family import Family
 from draftset.gates.failed_tries import FailedTries, describe_bias
 from draftset.gates.limits import limits_of
-from draftset.gates.tripwire import Outlook, Tripwire
+from draftset.gates.tripwire import Outlook, Places, Tripwires
 from draftset.generation.budget import Begun, Budget
 from draftset.generation.fleet import Fleet, Seat
 from draftset.generation.oversight import Oversight
@@ -50,7 +51,9 @@ class Round(NamedTuple):
 class _Missing(NamedTuple):
     samples: list["_Sample"]  # of one conversation
     tokens_ahead: int  # supervised and stored, of the conversations before it in the order
-    passed_over: int  # sound replies of the interrupted round, since the last that were missing
+    # By variant, the sound replies of the interrupted round since the last that were missing.
+    passed_over: Counter[str]
+    place: int  # of the conversation in the order
 
 
 @dataclass
@@ -87,7 +90,7 @@ class Feed:
         self._save = save
         self._beginnings = ledger.store.beginnings.by_key
         self._limits = limits_of(ledger.gates)
-        self._tripwire = Tripwire(self._limits, ledger.settings.samples, round.outlook)
+        self._tripwire = Tripwires(self._limits, ledger.settings.samples, round.outlook)
         self._tries: FailedTries | None = FailedTries()  # until it has warned
         self._last_made: dict[tuple[str, bool], float] = {}  # by server, and for rejects alone
         self._reported: set[tuple[str, str]] = set()  # rejects, by server and conversation
@@ -116,23 +119,30 @@ class Feed:
         self.has_gaps |= last >= disowned.since
 
     async def _begin_all(self, redo: Redo) -> None:
-        progress = self._progress
         async for missing in _read_ahead(self._missing(redo)):
             if not await self._budget.has_room(missing.tokens_ahead):
                 break
-            left = self._budget.conversations_left(missing.tokens_ahead)
-            if left and redo.refreshes:
-                progress.total = progress.done + left
-            self._tripwire.pass_over(missing.passed_over)
+            if redo.refreshes and not missing.samples[0].walks[0].is_refresh:
+                self._revise_total(missing)
+            if missing.passed_over:
+                self._tripwire.pass_over(missing.passed_over)
             self._tripwire.expect_together(sum(len(each.walks) for each in missing.samples))
             for sample in missing.samples:
                 if not redo.refreshes:
                     self._went_first[sample.name] = sample.stored_tokens
                 await self._begin(sample, may_wait=redo.refreshes)
 
+    def _revise_total(self, upcoming: _Missing) -> None:
+        """A plan can only guess how many conversations fill a budget."""
+        if (wanted := self._budget.conversations_to_begin(upcoming.tokens_ahead)) is not None:
+            ledger, progress = self._ledger, self._progress
+            last = min(ledger.selection.selected, ledger.pilot or ledger.selection.selected)
+            in_the_source = (last - upcoming.place) * ledger.settings.samples
+            progress.total = progress.done + progress.in_flight + min(wanted, in_the_source)
+
     def _missing(self, redo: Redo) -> Iterator[_Missing]:
-        tokens = passed = 0
-        for walks in self._ledger.walks(redo):
+        tokens, passed = 0, Counter[str]()
+        for place, walks in enumerate(self._ledger.walks(redo)):
             samples, later = [], 0
             for sample in by_sample(walks):
                 name = sample[0].conversation.digest, sample[0].sample
@@ -144,10 +154,11 @@ class Feed:
                     samples.append(_Sample(name, missing, stays, len(missing)))
             if interrupted := self._round.interrupted:
                 steps = (step for walk in walks for step in walk.steps)
-                passed += sum(s.newest.round == interrupted and not s.newest_reason for s in steps)
+                sound = sum(s.newest.round == interrupted and not s.newest_reason for s in steps)
+                passed[walks[0].variant.name] += sound
             if samples:
-                yield _Missing(samples, tokens, passed)
-                passed = 0
+                yield _Missing(samples, tokens, passed, place)
+                passed = Counter()
             tokens += later
 
     async def _begin(self, sample: _Sample, *, may_wait: bool) -> None:
@@ -195,14 +206,14 @@ class Feed:
             elif walk.retried:
                 drawn = walk.retried.round
             # Such calls are the long and the hard ones, and so are the turns after them.
-            place = self._tripwire.send(is_retry=drawn is not None)
+            places = self._tripwire.send(walk.variant.name, is_retry=drawn is not None)
             round = self._round.began if drawn is None else drawn
             tries = Tries(walk.missing_key, round, seat, self._oversight, self._beginnings)
             attempt, packed = await self._attempt(walk, previous, tries, walk.begun)
             if tries.reused_tokens and self._doubts_the_beginning(walk, packed, tries):
                 tries = tries.anew(after_an_error=packed.verdict == "error")
                 attempt, packed = await self._attempt(walk, previous, tries, None)
-            self._count(packed, tries, place)
+            self._count(packed, tries, places)
             walk.answer(packed)
             previous = attempt
 
@@ -224,8 +235,7 @@ class Feed:
             context_limit = is_cut_by_the_server(begun) and (begun.context_limit or 1)
             cut = await asyncio.to_thread(ledger.store.attempt, cast(IndexedAttempt, begun))
             begun = Beginning(cut.reply.prompt_ids, cut.reply.output_ids, cut.origin, cut.created)
-        messages = walk.turns.messages(previous, self._family)
-        call = ledger.sampling.call(messages, walk.conversation.tools)
+        call = walk.call(previous, self._family)
         started = self._clock.now()
         reply = await tries.answer(call, begun, context_limit)
         now, tokens = self._clock.now(), len(reply.output_ids)
@@ -242,14 +252,14 @@ class Feed:
             seconds=(now - started) * max(1, tokens / max(1, tokens - tries.reused_tokens)),
             extends=previous is not None and reply.extends(previous.reply),
             origin=tries.origin,
+            variant=walk.variant.name,
         )
         self._save(packed := pack(attempt, ledger.rules))
         if reply.finish_reason != "error":
             self._beginnings.pop(attempt.key, None)
         return attempt, packed
 
-    def _count(self, attempt: PackedAttempt, tries: Tries, place: int | None) -> None:
-        """`place` is the call's in the round. A retry has none."""
+    def _count(self, attempt: PackedAttempt, tries: Tries, places: Places) -> None:
         reason, progress, server = self._ledger.reason(attempt), self._progress, tries.server
         for moment, name in parts(attempt, attempt.created):
             for kind in {(name, False), (name, bool(reason))}:
@@ -277,7 +287,7 @@ class Feed:
             return
         self._tripwire.excuse(self._fleet.blamed)
         unsent = progress.total - progress.done - progress.in_flight
-        symptom = self._tripwire.record(reason, place, server.name, unsent)
+        symptom = self._tripwire.record(reason, places, server.name, unsent)
         if symptom and not (self._oversight.standouts.suspects(reason) or _is_being_stopped()):
             progress.tripped = True
             raise Tripped(symptom)

@@ -30,6 +30,10 @@ class Decision:
         return mix_of(self.recipe.budgets, tokens, [n for n in tokens if self.datasets[n].complete])
 
     @property
+    def ran_out(self) -> list[str]:
+        return [name for name, each in self.mix.items() if each.ran_out]
+
+    @property
     def left_out(self) -> dict[str, str]:
         failed = {
             n: why.splitlines()[0] for n, why in self.failures.items() if n not in self.datasets
@@ -46,9 +50,9 @@ class Decision:
         counts = {name: each.model_dump(include=_COUNTS) for name, each in self.datasets.items()}
         licences = [each.source.get("license") for each in self.datasets.values()]
         kind = sorted(self.left_out), self.layout.validation, self.partial
-        # Where a source has run out, other shares can give the same rows, but not the same `mix`.
-        shares = [self.recipe.budgets] if self.recipe.token_budget else []
-        return digest(counts, licences, *kind, *shares)
+        # Where a source has run out, other budgets give the same rows, but not the same `mix`.
+        budgets = [self.recipe.budgets] if self.recipe.token_budget or self.ran_out else []
+        return digest(counts, licences, *kind, *budgets)
 
 
 def with_interruptions(

@@ -33,7 +33,14 @@ def describe_mix(mix: Mapping[str, Part], ledgers: Mapping[str, Ledger]) -> list
     """Of a release."""
     lines = _shares("The mix", mix, ledgers) + _shortfalls(mix, ledgers, "ran out at ")
     off = max((abs(e.actual_share - e.wanted_share) for e in mix.values()), default=0)
-    if off > _NOTICEABLE and all(e.supervised_tokens >= e.token_budget for e in mix.values()):
+    short = {name: each for name, each in mix.items() if each.supervised_tokens < each.token_budget}
+    if unfilled := [
+        f"{name} has {each.supervised_tokens:,} of {each.token_budget:,}"
+        for name, each in short.items()
+        if not each.ran_out
+    ]:
+        lines.append(f"Budgets that are not filled yet: {', '.join(unfilled)}.")
+    if off > _NOTICEABLE and not short:
         lines.append(
             f"The mix is off by {off * 100:.1f} points, because conversations are taken whole. "
             "A larger budget holds it more closely."
@@ -99,6 +106,7 @@ def _how_to_fill(part: Part, ledger: Ledger) -> str:
         ways = f"remove its `limit` and {ways}"
     samples = math.ceil(settings.samples * times)
     # At temperature 0, a second sample would be a copy of the first.
-    if not settings.is_recorded and ledger.sampling.values.get("temperature") != 0:
+    is_greedy = any(each.sampling.values.get("temperature") == 0 for each in ledger.variants)
+    if not settings.is_recorded and not is_greedy:
         ways += f", or set `samples: {samples}`" * (samples <= _MOST_SAMPLES)
     return f"To fill it, {ways}."

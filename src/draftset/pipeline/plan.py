@@ -50,6 +50,7 @@ class Plan:
     stored_tokens: int = 0  # supervised, of what stays
     sizes: Sizes = field(default_factory=Sizes)
     reasons: Counter[str] = field(default_factory=Counter)  # of the replies that stay; "" is kept
+    variants: dict[str, "Plan"] = field(default_factory=dict)  # the same counts for each, by name
 
     @property
     def conversations(self) -> int:
@@ -59,9 +60,15 @@ class Plan:
     def doomed_gates(self) -> list[str]:
         """Those that will fail even if every new reply is sound."""
         calls = self.sizes.replies / self.sizes.conversations if self.sizes.conversations else 1
-        total = self.reasons.total() + math.ceil(self.to_generate * calls)
-        limits = limits_of(self.ledger.gates).items()
-        return [gate for gate, limit in limits if not passes(self.reasons[gate], total, limit)]
+        judged = [
+            (each.reasons, each.reasons.total() + math.ceil(each.to_generate * calls))
+            for each in (self, *self.variants.values())
+        ]
+        return [
+            gate
+            for gate, limit in limits_of(self.ledger.gates).items()
+            if not all(passes(reasons[gate], total, limit) for reasons, total in judged)
+        ]
 
     @property
     def outlook(self) -> Outlook:
@@ -69,7 +76,8 @@ class Plan:
         ledger = self.ledger
         everything = ledger.selection.selected * ledger.settings.samples
         is_guess = ledger.settings.token_budget or ledger.pilot
-        return Outlook(self.reasons, max(self.most_calls, everything if is_guess else 0))
+        variants = {name: each.outlook for name, each in self.variants.items()}
+        return Outlook(self.reasons, max(self.most_calls, everything if is_guess else 0), variants)
 
     @property
     def stored(self) -> int:
@@ -95,6 +103,10 @@ class Plan:
 
     def add(self, walks: list[Walk]) -> None:
         """Those of one sample."""
+        variant = walks[0].variant
+        if variant.name in self.variants:
+            self.variants[variant.name].add(walks)
+        longest = variant.sampling.max_tokens
         steps = [step for walk in walks for step in walk.steps]
         self.stored_tokens += sum(walk.supervised_tokens for walk in walks)
         for step in steps:
@@ -107,10 +119,10 @@ class Plan:
             begun = [walk.begun.output_tokens for walk in missing if walk.begun]
             self.begun += len(begun)
             self.begun_tokens += sum(begun)
-            self.over_limit += any(tokens > self.redo.max_tokens for tokens in begun)
+            self.over_limit += any(tokens > longest for tokens in begun)
         elif not all(step.reason for step in steps):
             self.reused += 1
-            self.over_limit += any(s.attempt.output_tokens > self.redo.max_tokens for s in steps)
+            self.over_limit += any(s.attempt.output_tokens > longest for s in steps)
         elif steps[0].reason in UNFIT:
             self.unfit += 1
         else:
@@ -119,7 +131,7 @@ class Plan:
 
 def plan_of(ledger: Ledger, redo: Redo, refresh: float) -> Plan:
     """A resumed run gives `refresh_until` in `redo`, and goes on with the share that it began."""
-    plan = Plan(ledger, redo)
+    plan = Plan(ledger, redo, variants={n: Plan(part, redo) for n, part in ledger.parts.items()})
     if refresh:
         oldest_share_ends = _survey(plan, refresh)
         plan.redo = replace(redo, refresh_until=redo.refresh_until or oldest_share_ends)

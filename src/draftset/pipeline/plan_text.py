@@ -17,8 +17,9 @@ from draftset.store.store import Store
 from draftset.wording import counted
 
 # The filters may name customers.
-_NOT_COMPARED = {"sampling", "gates", "license", "replies", "keep_rotated"}
+_NOT_COMPARED = {"variants", "sampling", "gates", "license", "replies", "keep_rotated"}
 _NOT_COMPARED |= {"skip_credentials", "keep_where", "leave_where"}
+_NOT_COMPARED |= {"share"}  # it shows as a `token_budget`
 
 
 class LastSettings(BaseModel):
@@ -89,7 +90,7 @@ def describe_skips(ledger: Ledger) -> list[str]:
 
 def why_replies_start_again(ledger: Ledger, recipe: Recipe, model: Model) -> str:
     """As far as is known before the probes. Empty if they go on from their last token."""
-    if has_penalty(ledger.sampling.values):
+    if all(has_penalty(each.sampling.values) for each in ledger.variants):
         return "a presence or repetition penalty would forget the earlier part"
     if model.family.chat_only:
         return f"only a server can parse the {model.family.name} family"
@@ -98,8 +99,9 @@ def why_replies_start_again(ledger: Ledger, recipe: Recipe, model: Model) -> str
 
 
 def describe_over_limit(plan: Plan) -> str:
+    limits = sorted({each.sampling.max_tokens for each in plan.ledger.variants})
     return (
-        f"Kept although longer than `max_tokens` ({plan.redo.max_tokens:,}): "
+        f"Kept although longer than `max_tokens` ({' or '.join(f'{n:,}' for n in limits)}): "
         f"{counted(plan.over_limit, unit_of(plan))} of {plan.ledger.name}. A lower limit holds "
         "only for new replies; an export's `max_length` cuts or drops long rows."
     )
@@ -122,7 +124,10 @@ def last_settings(store: Store) -> LastSettings:
 def _settings(ledger: Ledger, recipe: Recipe) -> dict[str, Any]:
     sampling = ledger.sampling
     shape = ledger.settings.model_dump(exclude=_NOT_COMPARED)
+    shape = {key: value for key, value in shape.items() if value != []}  # as if unset
     shape |= recipe.model_dump(include={"seed", "use_imported"})
+    if variants := [f"{e.share * 100:g}% {e.description}" for e in ledger.settings.variants]:
+        shape["variants"] = ", ".join(sorted(variants))
     return ledger.keys.settings | sampling.values | {"max_tokens": sampling.max_tokens} | shape
 
 

@@ -1,6 +1,7 @@
 """What a pilot says of the full run."""
 
 from draftset.gates.account import Account
+from draftset.gates.remarks import describe_variants
 from draftset.ledger.ledger import Ledger
 from draftset.pipeline.mix import foresee_mix
 from draftset.pipeline.results import Results
@@ -28,6 +29,7 @@ def project(accounts: dict[str, Account], results: Results) -> tuple[list[str], 
         )
     lines.append(f"  In all: {_size(calls, sum(tokens.values()))}.")
     lines += [f"  {line}" for line in foresee_mix(tokens, results.ledgers)]
+    lines += [f"  So far, {e}" for each in accounts.items() for e in describe_variants(*each)]
     if not (results.speed and tokens_left):
         return lines, f"Still to generate: about {tokens_left:,.0f} tokens."
     cost, *caveats = results.speed.describe(tokens_left)

@@ -35,10 +35,10 @@ def prepare_with_replies(
         return lambda call: bool(index.attempts(keys.of_recorded(call)))
 
     dataset = RecordedDataset(name, recipe, model, store.output)
-    reads_on = order.action == "generate" and not order.pilot
-    return prepare_recorded(
-        dataset, lambda call: look_up()(call), reads_on=reads_on, saves=reads_on and not is_dry
-    )
+    # A pilot takes no recorded reply, but has to tell whether they will fill a budget.
+    reads_on = order.action == "generate" and (not order.pilot or name in recipe.budgets)
+    saves = reads_on and not (is_dry or order.pilot)
+    return prepare_recorded(dataset, lambda call: look_up()(call), reads_on=reads_on, saves=saves)
 
 
 def take_replies(ledger: Ledger, run: Run) -> None:

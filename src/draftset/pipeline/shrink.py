@@ -207,6 +207,8 @@ class Shrinkage:
         return self._drop(name, most, account.rows, text, cause, is_asked_for=True)
 
     def _narrowed(self, name: str) -> str:
+        if self._recipe.datasets[name].keep_rotated:  # it also loses every file that is gone
+            return ""
         keys = self._surveys[name].narrowed_since(self._before[name].survey)
         return " and ".join(f"`{key}`" for key in keys)
 
@@ -216,7 +218,9 @@ class Shrinkage:
         total, latest = self._recipe.token_budget, self._before.values()
         if not total or account.replies.supervised_tokens < self._recipe.budgets[name]:
             return False
-        budgets = [(each.caps or {}).get("token_budget") for each in latest if not each.absent_since]
+        budgets = [
+            (each.caps or {}).get("token_budget") for each in latest if not each.absent_since
+        ]
         # Each of them was rounded.
         return sum((budget or math.inf) - 1 for budget in budgets) <= total
 

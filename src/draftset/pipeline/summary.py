@@ -8,7 +8,7 @@ from typing import NamedTuple
 from draftset.commands import Commands
 from draftset.errors import Bug, DraftsetError, StopCause, Stopped, StoppedEarly
 from draftset.gates.account import Outcome
-from draftset.gates.remarks import doubts
+from draftset.gates.remarks import describe_variants, doubts
 from draftset.generation.progress import Progress
 from draftset.pipeline.mix import describe_mix
 from draftset.pipeline.order import Order
@@ -158,10 +158,13 @@ def _describe_release(
     summary.outcome = f"{opening}: {counted(rows, 'row')}, {counted(tokens, 'supervised token')}."
     summary.has_shrunk = results.shrinkage.is_news
     summary.outcome += " It shrank." * summary.has_shrunk
+    if len(decision.mix) > 1 and decision.ran_out:
+        summary.outcome += f" Its mix is not the wanted one: {', '.join(decision.ran_out)} ran out."
     lines = [published.url, *results.shrinkage.describe()]
     if decision.left_out:
         lines.append(f"Left out: {', '.join(decision.left_out)}.")
     lines += describe_mix(decision.mix, results.ledgers)
+    lines += [line for each in decision.datasets.items() for line in describe_variants(*each)]
     if cut := sum(account.replies.truncated for account in accounts):
         lines.append(f"Cut by `max_tokens` or the context: {counted(cut, 'reply')}.")
     lines += [describe_over_limit(plan) for plan in results.plans.values() if plan.over_limit]
