@@ -7,7 +7,6 @@ from draftset.prompts.files import Rows, SourceFile, Unreadable, bounded_lines
 from draftset.prompts.jsonfiles import json_line
 from draftset.prompts.logged_calls import LoggedCall, as_object, check_not_ours, texts_in
 from draftset.prompts.skips import Skip, is_too_deep, too_deep, too_large
-from draftset.records import OWN_REQUEST
 
 _FLAGS = "--log-requests --log-requests-level 3 --log-requests-format json"
 WRONG_LEVEL = (
@@ -41,6 +40,12 @@ def event_of(line: bytes) -> tuple[str, int]:
     if head[1] is None:
         raise Unreadable(0, _WRONG_FORMAT)
     return head[1].decode(), head.end()
+
+
+def check_is_traffic(request_id: str) -> None:
+    if request_id.startswith("HEALTH"):
+        raise Skip("health_check", "SGLang sent it to see that the model answers")
+    check_not_ours(request_id)
 
 
 def is_request(row: dict[str, Any]) -> bool:
@@ -102,14 +107,16 @@ class _Requests:
         if '"input_ids":' not in line:
             raise Unreadable(0, WRONG_LEVEL)
         request_id = found[1] if (found := _REQUEST_ID.search(line, 0, _HEAD_SIZE)) else ""
-        if request_id.startswith("HEALTH"):
-            return Skip("health_check", "SGLang sent it to see that the model answers")
-        if self._awaited:  # the two lines share no id, so they can only be counted
+        skip = Skip("no_content", _NO_MESSAGES)
+        try:
+            check_is_traffic(request_id)
+        except Skip as other:
+            skip = other.with_traceback(None)
+        # A chat's two lines share no id, so they can only be counted.
+        if self._awaited and skip.reason != "health_check":
             self._awaited -= 1
             return None
-        if request_id.startswith(OWN_REQUEST):
-            return Skip("own_request", "draftset itself sent it")
-        return Skip("no_content", _NO_MESSAGES)
+        return skip
 
 
 def is_cut_text(text: str) -> bool:

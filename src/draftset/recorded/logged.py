@@ -9,10 +9,10 @@ from msgspec import Struct
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.prompts.files import Unreadable
 from draftset.prompts.jsonfiles import json_line
-from draftset.prompts.sglang_log import WRONG_LEVEL, is_cut_text
+from draftset.prompts.sglang_log import WRONG_LEVEL, check_is_traffic, is_cut_text
 from draftset.prompts.skips import Reason, Skip
 from draftset.recorded.id_calls import IdCall
-from draftset.records import OWN_REQUEST, TokenIds, as_ids
+from draftset.records import TokenIds, as_ids
 
 FINISHED = "request.finished"
 _CUT = "..."
@@ -62,11 +62,8 @@ _decode = msgspec.json.Decoder(_Finished).decode
 def logged_call(data: bytes, tokenizer: ChatTokenizer) -> IdCall:
     """No message quotes the line, which may name a user."""
     line = _parse(data)
-    request, out, meta, rid = line.obj, line.out, line.out.meta_info, line.rid or ""
-    if rid.startswith("HEALTH"):
-        raise Skip("health_check", "the server was checking itself")
-    if rid.startswith(OWN_REQUEST):
-        raise Skip("own_request", "draftset sent it")
+    request, out, meta = line.obj, line.out, line.out.meta_info
+    check_is_traffic(line.rid or "")
     if not meta.finish_reason or meta.finish_reason.type not in ("stop", "length"):
         raise Skip("aborted", "the request was broken off")
     if not meta.completion_tokens:
