@@ -7,6 +7,7 @@ import pytest
 
 from draftset.errors import DraftsetError, InputError
 from tests.prompts.logs import KEY
+from tests.prompts.rows import say
 from tests.recorded.conftest import account, rows, rows_of, run
 from tests.recorded.traffic import WEATHER, chat, chats, lines
 from tests.rig import needs
@@ -154,3 +155,25 @@ def test_a_reply_that_its_row_calls_unfinished_gets_no_stop_token(project):
     run(project)
     assert supervised(project) == ["Hm.</think>As", "Hm.</think>So.<|im_end|>"]
     assert account(project, "a").skipped == {"aborted": 1}
+
+
+def test_neighbouring_answers_are_supervised_only_as_the_pieces_of_one_reply(project):
+    thought, text = {"role": "reasoning", "content": "Hm."}, say("assistant", "Yes.")
+    call = {"role": "function_call", "content": '{"name": "get_weather", "arguments": {}}'}
+    answers = {
+        "pieces": [thought, text, call, call],
+        "two texts": [thought, text, say("assistant", "No.")],
+        "text after a call": [thought, call, text],
+        "two thoughts": [thought, text, thought],
+    }
+    source = [
+        {"id": name, "messages": [say("user", f"{name}?"), *said], "tools": [WEATHER]}
+        for name, said in answers.items()
+    ]
+    opening = [text, text, say("user", "Sure?"), thought, text]  # context, and never supervised
+    source.append({"id": "greets twice", "messages": opening})
+    source.append({"id": "plain", "messages": opening[2:]})
+    project.prompts("a", source, replies="recorded")
+    run(project)
+    assert sorted(row["sample_id"] for row in project.rows()) == ["greets twice", "pieces", "plain"]
+    assert account(project, "a").skipped == {"several_replies": 3}

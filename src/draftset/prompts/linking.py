@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +10,12 @@ from draftset.prompts import literals
 from draftset.prompts.literals import as_text
 from draftset.prompts.skips import Skip, quoted
 from draftset.records import Message
+
+_PARTS_IN_ORDER = "reasoning_content", "content", "tool_calls"
+
+
+class Spliced(dict[str, Any]):
+    """Neighbouring answers that no model wrote as one reply. They will do only as history."""
 
 
 def answer_message(content: str, reasoning: str, calls: list[dict[str, Any]]) -> Message:
@@ -73,7 +79,17 @@ def _one_turn(answers: list[Message]) -> Message:
         for key in ("content", "reasoning_content")
     )
     calls = [call for answer in answers for call in answer.get("tool_calls", [])]
-    return answer_message(content, reasoning, calls)
+    joined = answer_message(content, reasoning, calls)
+    return joined if _are_one_reply(answers) else Spliced(joined)
+
+
+def _are_one_reply(answers: list[Message]) -> bool:
+    """Some sources give a reply in pieces: one thought, then one text, then each of its calls."""
+    parts = [part for answer in answers for part in _PARTS_IN_ORDER if answer.get(part)]
+    return all(
+        _PARTS_IN_ORDER.index(a) < _PARTS_IN_ORDER.index(b) or a == b == "tool_calls"
+        for a, b in pairwise(parts)
+    )
 
 
 def _give_unique_id(call: dict[str, Any], used_ids: set[str]) -> str:

@@ -33,6 +33,7 @@ Reason: TypeAlias = Literal[
     "other_model",
     "incomplete",
     "no_reply",
+    "several_replies",
     "other_call",
     "failed",
     "no_content",

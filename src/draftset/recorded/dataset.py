@@ -17,7 +17,7 @@ from draftset.recorded.text_rows import TextRow
 from draftset.storage import Folder
 
 # Raise it when a row would get another entry: the files that are still there are then read again.
-_RULES_VERSION = 2
+_RULES_VERSION = 3
 _SCREENING = {"keep_where", "leave_where", "skip_credentials"}
 
 

@@ -13,10 +13,12 @@ _OTHER_MODEL = (
     "its server's chat template in `model.tokenizer`. To have this model answer their prompts, "
     "remove `replies: recorded`."
 )
+_GENERATE = "To generate replies to its prompts, remove `replies: recorded`."
 _ADVICE = {
     "other_model": _OTHER_MODEL,
     "not_a_chat": f"A server's warm-up is no chat, so a new log may only need time. {_OTHER_MODEL}",
-    "no_reply": "To generate replies to its prompts, remove `replies: recorded`.",
+    "no_reply": _GENERATE,
+    "several_replies": f"Keep one answer to each input. {_GENERATE}",
 }
 
 

@@ -10,6 +10,7 @@ from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.ledger.turns import answer_points, as_recorded
 from draftset.prompts import tools
+from draftset.prompts.linking import Spliced
 from draftset.prompts.skips import Skip, quoted
 from draftset.recipe.sampling import Sampling
 from draftset.recorded.text_replies import Said, text_reply
@@ -40,6 +41,8 @@ class TextRow:
         if is_logged:
             ends = ends[-1:]
         replies = [(end, _said_in(messages[end])) for end in ends if end < len(messages)]
+        if any(isinstance(read.messages[end], Spliced) for end, _ in replies):
+            raise Skip("several_replies", "two answers follow each other, with no input between")
         if not any(said.reasoning or said.content or said.tool_calls for _, said in replies):
             raise Skip("no_reply", "the row holds no reply")
         if not is_last_open and _is_cut(row):
