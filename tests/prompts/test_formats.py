@@ -33,6 +33,7 @@ SAVED = {
     "texts.json": json.dumps(TEXTS),
     "last-comma.json": json.dumps(ROWS, indent=2).replace("}\n]", "},\n]"),
     "objects.json": "".join(json.dumps(row, indent=2) for row in ROWS),
+    "airy-objects.json": "".join(json.dumps(row, indent=2) for row in ROWS).replace("\n", "\n \n"),
     "a.jsonl.gz": gzip.compress(LINES.encode()),
     "a.json.bz2": bz2.compress(json.dumps(ROWS).encode()),
     "a.csv.xz": lzma.compress(CSV.encode()),

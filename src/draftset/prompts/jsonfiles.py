@@ -21,7 +21,7 @@ from draftset.prompts.skips import (
 )
 
 _CHUNK = 1 << 16
-_SPREAD_OBJECT = re.compile(r'\s*\{(?:[ \t]*|.*[,\[{])\n(?:[ \t]*"|[ \t]+\{)')
+_SPREAD_OBJECT = re.compile(r'\s*\{(?:[ \t]*|.*[,\[{])\n(?:[ \t]*\n)*+(?:[ \t]*"|[ \t]+\{)')
 _ARRAY = re.compile(r"\s*\[(?!.*\][ \t]*\n\s*[\[{])")  # unless it is the first of many lines
 _ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _GAP = re.compile(r"[\s,]*")
