@@ -71,3 +71,20 @@ def test_gsm8k_with_a_suffix_is_contamination_and_other_prompts_are_not(output):
         output, datasets, decontaminate=str(needs.shared("prompts/gsm8k_test.jsonl"))
     )
     assert (found["copies"].skipped, found["others"].skipped) == ({"contaminated": 60}, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "language"),
+    [
+        ("gsm8k_test.jsonl", "en"),
+        ("HumanEval.jsonl.gz", "en"),
+        ("gpteacher_codegen.json", "en"),
+        ("mt_bench_ja.jsonl", "ja"),
+        ("glaive_sharegpt_zh.json", "zh"),
+    ],
+)
+def test_nearly_all_of_a_published_file_is_recognised_as_its_language(name, language, output):
+    dataset = {"source": str(needs.shared(f"prompts/{name}")), "languages": [language]}
+    selection = selections(output, {"a": dataset})["a"]
+    assert selection.selected >= 0.98 * selection.read

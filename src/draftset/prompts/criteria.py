@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
-from draftset.digest import digest
 from draftset.errors import InputError
-from draftset.families.shortcuts import TRIAL_TEXT
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.prompts import language
-from draftset.prompts.lengths import TokenCounter, most_tokens, prompt_texts
+from draftset.prompts.lengths import TokenCounter, most_tokens, prompt_texts, tokenizer_stamp
 from draftset.prompts.skips import UNSELECTED, Skip
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recipe.languages import UNKNOWN
@@ -19,7 +16,6 @@ from draftset.records import Conversation
 from draftset.wording import counted
 
 _KEYS = "languages", "min_prompt_tokens", "max_prompt_tokens"
-_QUESTIONS = 3  # that are tried for their language: a chat may open with "Hi"
 _MEASURED = 1000  # prompts whose whole length is counted, to tell the user what is there
 _WHOLE = 10**9
 _LANGUAGES_NAMED = 8
@@ -46,8 +42,7 @@ class Criteria:
         if self._languages:
             parts.append(language.version())
         if self._fewest or self._most:
-            tokenizer = self._tokenizer()
-            parts.append(digest(tokenizer.size, tokenizer.encode(TRIAL_TEXT).tolist()))
+            parts.append(tokenizer_stamp(self._tokenizer()))
         return parts
 
     def require_known_languages(self) -> None:
@@ -65,8 +60,7 @@ class Criteria:
 
     def check_language(self, questions: Iterable[str]) -> None:
         if self._languages:
-            codes = map(language.language_of, islice(questions, _QUESTIONS))
-            code = next((each for each in codes if each != UNKNOWN), UNKNOWN)
+            code = language.language_of_questions(questions)
             if code not in self._languages:
                 raise Skip("other_language", code)
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from draftset.digest import digest
+from draftset.families.shortcuts import TRIAL_TEXT
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.prompts.shown import shown_messages
 from draftset.records import Conversation
@@ -11,6 +13,7 @@ from draftset.records import Conversation
 _CHARS_A_TOKEN = 6  # few texts have more, so a head of this size usually decides
 _CUT_TOKENS = 64  # what cutting a text in mid-word may add to its count, and to spare
 _REMEMBERED = 100_000
+_SAMPLED_TOKENS = 2000
 
 
 def prompt_texts(conversation: Conversation, keeps_answers: bool) -> Iterator[str]:
@@ -26,6 +29,13 @@ def prompt_texts(conversation: Conversation, keeps_answers: bool) -> Iterator[st
 def most_tokens(texts: list[str]) -> int:
     """A token covers a byte or more, and some tokenizers put one more before a text."""
     return sum(len(text) if text.isascii() else len(text.encode()) for text in texts) + len(texts)
+
+
+def tokenizer_stamp(tokenizer: ChatTokenizer) -> str:
+    """For a cache key: how it splits a text made from all parts of its vocabulary."""
+    size = tokenizer.size
+    text = TRIAL_TEXT + tokenizer.decode(range(0, size, 1 + size // _SAMPLED_TOKENS))
+    return digest(size, text, tokenizer.encode(text).tolist())
 
 
 class TokenCounter:
