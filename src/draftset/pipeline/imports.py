@@ -7,9 +7,9 @@
 import logging
 import time
 from collections.abc import Iterator
+from functools import cache
 
 from draftset.errors import InputError
-from draftset.families.family import Family
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.turns import turns_of
@@ -19,7 +19,7 @@ from draftset.pipeline.run import Run
 from draftset.prompts.reading import read
 from draftset.recorded.taking import Intake
 from draftset.recorded.text_replies import require_rebuildable
-from draftset.recorded.text_rows import TextRow
+from draftset.recorded.text_rows import Row, TextRow
 from draftset.records import Attempt, Conversation
 from draftset.store.attempts import pack
 from draftset.wording import counted
@@ -32,7 +32,7 @@ def import_replies(ledger: Ledger, run: Run) -> None:
     ones. Importing a file again stores nothing twice."""
     tokenizer, store = run.model.tokenizer, ledger.store
     require_rebuildable(tokenizer)
-    if not any(_rows(ledger, tokenizer.family)):
+    if not any("content" in row for row, _ in _rows(ledger)):
         raise InputError(
             f"No row of {ledger.settings.source} has `content`, so it holds no replies.\n"
             "  To generate replies to its prompts, use `draftset run --dataset`. For whole "
@@ -55,20 +55,30 @@ def import_replies(ledger: Ledger, run: Run) -> None:
     logger.info("%s", "\n".join([done, *describe_skips(ledger)]))
 
 
-def _rows(ledger: Ledger, family: Family, *, all_of_them: bool = False) -> Iterator[TextRow]:
+def _rows(ledger: Ledger) -> Iterator[tuple[Row, Conversation]]:
     """Preparing the dataset reports and counts the rows that cannot be read."""
     for _, row, outcome in read(ledger.settings, ledger.store.output.options):
-        if isinstance(outcome, Conversation) and (all_of_them or "content" in row):
-            yield TextRow.of_one_call(row, outcome, family)
+        if isinstance(outcome, Conversation):
+            yield row, outcome
 
 
 def _attempts(ledger: Ledger, tokenizer: ChatTokenizer) -> Iterator[tuple[TextRow, Attempt]]:
-    family = tokenizer.family
-    lacked_parser = any(row.replies[0][1].is_unparsed(family) for row in _rows(ledger, family))
-    for row in _rows(ledger, family, all_of_them=True):
-        conversation = row.conversation
+    family, sampling = tokenizer.family, ledger.sampling
+
+    def rows() -> Iterator[TextRow]:
+        return (TextRow.of_one_call(*each, family) for each in _rows(ledger))
+
+    @cache
+    def lacked_parser() -> bool:
+        return any(row.replies[0][1].is_unparsed(family) for row in rows())
+
+    for row in rows():
+        conversation, said = row.conversation, row.replies[0][1]
         (turns,) = turns_of(conversation, ledger.settings)
-        ((call, reply, _),) = row.answered(tokenizer, ledger.sampling, lacked_parser=lacked_parser)
+        # Only such a reply is read by what the others show, which takes a look through the file.
+        may_be_thought = sampling.thinking and said.finish == "length" and not said.reasoning
+        lacked = may_be_thought and lacked_parser()
+        ((call, reply, _),) = row.answered(tokenizer, sampling, lacked_parser=lacked)
         key = ledger.keys.key(conversation.digest, 0, turns.turn, "")
         names = key, ledger.name, conversation.sample_id, 0, turns.turn
         yield row, Attempt(*names, call, reply, time.time())

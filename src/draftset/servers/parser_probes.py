@@ -3,6 +3,7 @@
 from msgspec import structs
 
 from draftset.families.family import Family
+from draftset.families.tokenizer import ChatTokenizer
 from draftset.launch.backends import BACKENDS, VLLM, Backend
 from draftset.servers.chat import Completion
 from draftset.servers.checkup import Expected, Probe
@@ -95,10 +96,9 @@ async def probe_tools(client: ProbeClient, expected: Expected, info: ServerInfo)
             return Probe(name="tools", outcome="passed", detail=detail)
         if completion.choices[0].finish_reason != "length":
             leaked = leaked or _first_in(completion.view.content, family.tool_markers)
-    if _leaves_tools_out(expected, completion):
-        detail = "The server's chat template leaves the tools out of the prompt."
-        fix = "Restart it with a --chat-template that declares them."
-        curl = client.curl(call, return_token_ids=True)
+    # Without the server's ids the engine is native, and the prompt probe looks for this.
+    if hidden := tools_left_out(expected.tokenizer, completion.prompt_ids):
+        (detail, fix), curl = hidden, client.curl(call, return_token_ids=True)
         return Probe(name="tools", outcome="failed", detail=detail, fix=fix, curl=curl)
     if not leaked and not (parser == "" and family.tool_call_parser):
         detail = f"the model declined to call the tool {_SAMPLES} times; the gates will watch"
@@ -129,11 +129,16 @@ def _restart_with(backend: Backend, flags: str, parser: str) -> str:
     return f"Restart it with:  {flags} {name}"
 
 
-def _leaves_tools_out(expected: Expected, completion: Completion) -> bool:
-    """Without the server's ids the engine is native, and the prompt probe finds this."""
-    if not (expected.tokenizer and completion.prompt_ids):
-        return False
-    return WEATHER_TOOL["function"]["name"] not in expected.tokenizer.decode(completion.prompt_ids)
+def tools_left_out(
+    tokenizer: ChatTokenizer | None, prompt: list[int] | None
+) -> tuple[str, str] | None:
+    """The fault and its fix, if the prompt of a probe's call with tools does not show them."""
+    if not (tokenizer and prompt) or WEATHER_TOOL["function"]["name"] in tokenizer.decode(prompt):
+        return None
+    return (
+        "The server's chat template leaves the tools out of the prompt.",
+        "Restart it with a --chat-template that declares them.",
+    )
 
 
 def _room(info: ServerInfo) -> int:

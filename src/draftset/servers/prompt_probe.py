@@ -10,11 +10,13 @@ from msgspec import structs
 from draftset.families.family import Family
 from draftset.families.table import prompt_lengths
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
+from draftset.ledger.turns import as_recorded
 from draftset.recipe.sampling import Sampling
 from draftset.records import Call, Message, Tool
 from draftset.servers.checkup import Expected, Probe
 from draftset.servers.engine import Fault, Invalid
 from draftset.servers.info import ServerInfo
+from draftset.servers.parser_probes import tools_left_out
 from draftset.servers.probe_client import (
     QUESTION,
     TALK,
@@ -27,7 +29,6 @@ from draftset.servers.rendering import TOOL_STYLES, Render, Rendering
 
 _SAME_FILES = "Point `model.tokenizer` at the tokenizer and chat template that the server loads."
 _NEWER_SERVER = "Use SGLang 0.5.20 or later, or vLLM, whose /tokenize renders messages."
-_TOOL_NAME = WEATHER_TOOL["function"]["name"]
 # Kimi writes tools as TypeScript, which hides how a server rewrites them, but this one as JSON.
 _UNTYPED_TOOL: Tool = {
     "type": "function",
@@ -109,15 +110,15 @@ def _with_thinking(mode: Sampling, family: Family) -> Sampling:
 
 
 def _tool_loop(expected: Expected) -> list[Message]:
-    call_id = expected.family.tool_call_id.format(name=_TOOL_NAME, index=0)
-    function = {"name": _TOOL_NAME, "arguments": '{"city":"Paris"}'}
-    called = {"tool_calls": [{"id": call_id, "type": "function", "function": function}]}
+    function = {"name": WEATHER_TOOL["function"]["name"], "arguments": '{"city":"Paris"}'}
+    called = {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
     thought = {"reasoning_content": "I will look."} if expected.sampling.thinking else {}
-    return [
+    loop = [
         *WEATHER_QUESTION,
         {"role": "assistant", "content": ""} | thought | called,
-        {"role": "tool", "tool_call_id": call_id, "content": "Sunny"},
+        {"role": "tool", "tool_call_id": "call", "content": "Sunny"},
     ]
+    return as_recorded(loop, expected.family)
 
 
 async def _serve(client: ProbeClient, call: Call, family: Family) -> _Served | None:
@@ -229,9 +230,8 @@ def _check_what_is_shown(
     with_thinking = [prompt for call, prompt in trials if call.thinking]
     for call, prompt in trials:
         # Where chat gives ids, the tools probe has looked.
-        if call.tools and not served[0].ids and _TOOL_NAME not in tokenizer.decode(prompt):
-            detail = "The server's chat template leaves the tools out of the prompt."
-            raise _Unfit(detail, "Restart it with a --chat-template that declares them.", call)
+        if call.tools and not served[0].ids and (hidden := tools_left_out(tokenizer, prompt)):
+            raise _Unfit(*hidden, call)
         if switch and not call.thinking and prompt in with_thinking:
             detail = (
                 f"`thinking: false` would do nothing: the server's template ignores `{switch}`."
