@@ -14,6 +14,7 @@ import draftset
 from draftset.commands import Commands
 from draftset.digest import digest
 from draftset.errors import DraftsetError, StopCause, Stopped, TransientError
+from draftset.gates.account import Account
 from draftset.gates.gate import gate
 from draftset.generation.brake import Brake
 from draftset.ledger.ledger import Ledger
@@ -108,11 +109,12 @@ def _options(stage: Stage, name: str, args: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _gate_key(ledger: Ledger, model: Model, commands: Commands) -> str:
-    """The store's digest is in it, so a cached gate never vouches for segments that changed."""
+    """The store's digest is in it, so a cached gate never vouches for segments that changed.
+    So is the account's shape: one that was cached before a field was added would read as blank."""
     settings = model.settings, ledger.selection, ledger.settings, ledger.gates
     return digest(
         [draftset.__version__, ledger.store.digest(), ledger.rules.digest, commands],
-        [ledger.sampling, ledger.shares, ledger.pilot],
+        [Account.model_json_schema(), ledger.sampling, ledger.shares, ledger.pilot],
         [(each.sampling, each.keys.settings, bool(each.stand_ins)) for each in ledger.variants],
         [each.model_dump() for each in settings],
     )

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from draftset.recipe.gates import GateSettings
+from tests.ledger.talking import spans
 from tests.rig import SKIP_THINKING, TINY_KIMI, needs
 from tests.rig.processes import answers, free_port
 from tests.rig.project import Project, block_on, command, wait_for
@@ -161,6 +162,18 @@ def test_a_router_that_lists_each_rank_is_read_and_used(project, sglang):
     (checkup,) = project.live_run.results.checkups
     assert checkup.info.workers == [worker.url] and checkup.info.slots
     assert len(project.publish().manifest.datasets) == 1
+
+
+def test_variants_think_and_do_not_on_one_server(project, sglang):
+    instant = {"share": "50%", "sampling": {"thinking": False}, "instruction": "be brief"}
+    project.set(server={"urls": [sglang("1.0.1").url]})
+    project.prompts("chat", 8, variants=[{"share": "50%"}, instant])
+    block_on(project.run_flow())
+    ways = set()
+    for row in project.rows():
+        prompt, reply = (tokenizer.decode(ids, skip_special_tokens=False) for _, ids in spans(row))
+        ways.add((row["variant"], "be brief" in prompt, "</think>" in reply))
+    assert ways == {("plain", False, True), ("thinking=false be brief", True, False)}
 
 
 def test_a_dataset_with_no_reasoning_trips_and_a_rerun_publishes(cli_project, proxy):

@@ -10,6 +10,16 @@ from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.recipe.model import ModelSettings, SamplingSettings
 from draftset.recipe.recipe import Recipe, overlay
 from draftset.recipe.sampling import Sampling
+from draftset.records import Message
+
+# With all that a template's options may act on.
+_TALK: list[Message] = [
+    {"role": "user", "content": "Hello"},
+    {"role": "assistant", "content": "Hi", "reasoning_content": "A greeting."},
+    {"role": "user", "content": "Why?"},
+]
+_SCHEMA = {"type": "object", "properties": {}}
+_TOOL = {"type": "function", "function": {"name": "f", "description": "", "parameters": _SCHEMA}}
 
 
 class Model:
@@ -80,6 +90,12 @@ class Model:
                     "filled in.\n  Make them one variant, or let them differ in more than "
                     "`name` and `max_tokens`."
                 )
+            if twins := [name for name, each in found.items() if self._are_alike(each, sampling)]:
+                raise InputError(
+                    f"{place} asks the model the same as {twins[0]!r}: the chat template of "
+                    f"{self.tokenizer.source} makes one prompt of both.\n  Check the names and "
+                    "values in their `template_options`."
+                )
             if held := [token for token in self.control_tokens if token in variant.instruction]:
                 raise InputError(
                     f"{place} has {held[0]} in its `instruction`, which the model would take "
@@ -87,6 +103,16 @@ class Model:
                 )
             found[variant.label] = sampling
         return found
+
+    def _are_alike(self, *both: Sampling) -> bool:
+        """A template takes any option, such as an effort, and may print nothing of it."""
+        besides = {replace(each, template_options={}).digest for each in both}
+        if len(besides) > 1 or not self.serves_our_template:
+            return False
+        try:
+            return len({self.tokenizer.render(each.call(_TALK, [_TOOL])) for each in both}) == 1
+        except TemplateError:
+            return False
 
 
 def tokenizer_of(model: ModelSettings) -> ChatTokenizer:

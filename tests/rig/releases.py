@@ -41,7 +41,8 @@ def fill_store(project, say=some_reply, *, verify_steps=0, tokenizer=None):
                 before = [*last.reply.prompt_ids, *last.reply.output_ids] if walk.parent else None
                 extends = prompt[: len(before or ())].tolist() == before
                 names = name, walk.conversation.sample_id, walk.sample, walk.turns.turn
-                last = Attempt(walk.missing_key, *names, call, reply, time.time(), extends=extends)
+                more = {"extends": extends, "variant": walk.variant.name}
+                last = Attempt(walk.missing_key, *names, call, reply, time.time(), **more)
                 store.journal.append(packed := pack(last, ledger.rules))
                 walk.answer(packed)
                 if store.journal.is_full:

@@ -51,25 +51,31 @@ def lot_of(conversation: Conversation) -> int:
 
 
 def deal(history: Sequence[Shares]) -> list[str]:
-    """Each lot's holder after the last of these shares. Shares that come back get the lots that
-    they had, whose replies are stored."""
-    dealt: dict[str, dict[str, list[int]]] = {}
-    held = {min(history[0]): list(range(LOTS))}
+    """Each lot's holder after the last of these shares."""
+    held, given_up_by = {min(history[0]): list(range(LOTS))}, dict[int, str]()
     for shares in history:
-        held = dealt[digest(shares)] = dealt.get(digest(shares)) or _moved(held, shares)
+        # The lots that were taken last go first, so two variants always part at one point.
+        free = {lot: v for v in sorted(held) for lot in reversed(held[v][shares.get(v, 0) :])}
+        held = {variant: held.get(variant, [])[:count] for variant, count in sorted(shares.items())}
+        _hand_out(list(free), held, shares, given_up_by)
+        given_up_by |= free
     holders = {lot: variant for variant, lots in held.items() for lot in lots}
     return [holders[lot] for lot in range(LOTS)]
 
 
-def _moved(held: dict[str, list[int]], shares: Shares) -> dict[str, list[int]]:
-    """The lots that were taken last go first, so two variants always part at one point."""
-    free = [lot for name in sorted(held) for lot in reversed(held[name][shares.get(name, 0) :])]
-    after = {name: held.get(name, [])[:count] for name, count in sorted(shares.items())}
-    for name, lots in after.items():
-        lacking = shares[name] - len(lots)
-        lots += free[:lacking]
-        del free[:lacking]
-    return after
+def _hand_out(
+    free: list[int], held: dict[str, list[int]], shares: Shares, given_up_by: dict[int, str]
+) -> None:
+    """A lot goes back to the variant that last gave it up, if it can: those replies are stored."""
+    others: list[int] = []
+    for lot in free:
+        former = given_up_by.get(lot, "")
+        lacks = former in held and len(held[former]) < shares[former]
+        (held[former] if lacks else others).append(lot)
+    for variant, lots in held.items():
+        lacking = shares[variant] - len(lots)
+        lots += others[:lacking]
+        del others[:lacking]
 
 
 class ShareHistory(BaseModel):
@@ -84,10 +90,16 @@ class ShareHistory(BaseModel):
 
     def leading_to(self, dataset: str, shares: Shares, in_recipe: Container[str]) -> list[Shares]:
         """A name that is new goes on from a vanished one with such variants: it was renamed."""
-        gone = (h for n, h in self.datasets.items() if n not in in_recipe and h[-1].keys() & shares)
+        newest_first = reversed(self.datasets.items())
+        gone = (h for n, h in newest_first if n not in in_recipe and h[-1].keys() & shares)
         alike = max(gone, key=lambda each: len(each[-1].items() & shares.items()), default=[])
         history = self.datasets.get(dataset, alike)
         return history if history[-1:] == [shares] else [*history, shares]
+
+    def adopt(self, other: "ShareHistory", store: Store) -> None:
+        """Where we have none, another output's history makes its replies fit here too."""
+        if other.datasets.keys() - self.datasets.keys():
+            store.write_note(_NOTE, ShareHistory(datasets=other.datasets | self.datasets))
 
     def save_with(self, datasets: dict[str, list[Shares]], store: Store) -> None:
         if (after := self.datasets | datasets) != self.datasets:

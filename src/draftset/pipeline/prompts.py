@@ -64,7 +64,7 @@ def _ledgers(selections: dict[str, Selection], run: Run) -> dict[str, Ledger]:
     has_variants = any(run.model.variants.values())
     history = ShareHistory.read(run.store) if has_variants else ShareHistory()
     ledgers = {name: _ledger(each, history, run) for name, each in selections.items()}
-    if run.order.writes_attempts:
+    if run.lease.is_held:  # shares that a dry run tries out must leave no trace
         history.save_with({n: each.shares for n, each in ledgers.items() if each.shares}, run.store)
     return ledgers
 

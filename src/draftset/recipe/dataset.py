@@ -89,7 +89,7 @@ class DatasetSettings(SourceSettings):
     """Leave out rows that hold a key, a token or the like. By default, only those from logs."""
     languages: Languages = []
     """Take only conversations that open in one of these languages, such as `[de, ja]`. `unknown`
-    stands for prompts that do not tell, such as bare code."""
+    stands for prompts that do not tell, such as arithmetic."""
     min_prompt_tokens: Tokens | None = None
     """Leave out conversations whose messages and tools have fewer of the model's tokens."""
     max_prompt_tokens: Tokens | None = None

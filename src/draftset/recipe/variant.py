@@ -33,14 +33,18 @@ class VariantSettings(Settings):
 
     @property
     def label(self) -> str:
-        """A limit on the length does not tell variants apart, so it is left out."""
+        text = self.description
+        return self.name or (text if len(text) <= 60 else f"{text[:57]}...")
+
+    @property
+    def description(self) -> str:
+        """What it sets, on one line. A limit on the length does not tell variants apart."""
         sets = self.sampling.model_dump(exclude_none=True, exclude={"max_tokens"})
         options = sets.pop("template_options")
         parts = [f"{key}={_spelt(value)}" for key, value in (sets | options).items()]
         text = " ".join([*parts, self.instruction])
         words = "".join(each if each.isprintable() else " " for each in text).split()
-        text = " ".join(words)
-        return self.name or (text if len(text) <= 60 else f"{text[:57]}...") or "plain"
+        return " ".join(words) or "plain"
 
 
 def _spelt(value: object) -> str:

@@ -22,6 +22,7 @@ SCHEMA = pa.schema(
         "key": pa.string(),
         "created": pa.float64(),
         "last": pa.bool_(),
+        "variant": pa.string(),  # an older release lacks it
     }
 )
 _HEADS = pa.schema(
@@ -87,4 +88,4 @@ def _by_name(calls: pa.Table, store: Store) -> pa.Table:
     place = ["segment", "group", "row"]
     found = read_ahead(store.segments.folder, heads, calls["segment"].unique().to_pylist())
     known = pa.concat_tables([_HEADS.empty_table(), *(table for each in found for table in each)])
-    return calls.join(known, place).select(SCHEMA.names)
+    return calls.join(known, place).select([name for name in SCHEMA.names if name != "variant"])

@@ -136,13 +136,13 @@ class Release:
         calls = read_calls(self.folder, store).filter(pc.field("dataset") == dataset)
         if last_only:
             calls = calls.filter(calls["last"])
-        sample_ids = dict(
-            zip(calls["key"].to_pylist(), calls["sample_id"].to_pylist(), strict=True)
-        )
         # The store knows the names under which a reply was made, and they may have changed since.
+        places = {key: place for place, key in enumerate(calls["key"].to_pylist())}
+        columns = {"sample_id", "variant"}.intersection(calls.column_names)
+        names = {column: calls[column].to_pylist() for column in columns}
         for packed in store.find(wanted := Marks.of(calls)):
-            names = {"dataset": dataset, "sample_id": sample_ids[packed.key]}
-            yield msgspec.structs.replace(unpack(packed), **names)
+            its = {column: values[places[packed.key]] for column, values in names.items()}
+            yield msgspec.structs.replace(unpack(packed), dataset=dataset, **its)
         if wanted:
             raise InputError(
                 f"{store.folder} no longer has all the replies of {dataset} in this release.\n"

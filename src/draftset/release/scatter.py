@@ -114,14 +114,14 @@ def _plan(ledger: Ledger, layout: Layout) -> tuple[dict[str, dict[int, list[_Pla
     planned: dict[str, dict[int, list[_Planned]]] = defaultdict(lambda: defaultdict(list))
     calls = []
     for walk in (walk.standing() for walks in ledger.walks() for walk in walks):
-        sample_id = walk.conversation.sample_id
+        sample_id, variant = walk.conversation.sample_id, walk.variant.name
         kept = [step.attempt for step in walk.steps if not step.reason]
-        calls += [(ledger.name, sample_id, e.key, e.created, e is kept[-1]) for e in kept]
+        calls += [(ledger.name, sample_id, e.key, e.created, e is kept[-1], variant) for e in kept]
         for row in rows_of(walk):
             last = cast(IndexedAttempt, row.last)
             edges = [0, *(edge for span in row.spans for edge in span)]
             runs = [end - start for start, end in pairwise(edges)]
-            names = row.id, ledger.name, walk.variant.name, sample_id, walk.sample, row.turn
+            names = row.id, ledger.name, variant, sample_id, walk.sample, row.turn
             place = layout.place(walk.conversation, row.id)
             planned[last.segment][last.group].append(
                 _Planned(*names, runs, row.length, last.finish_reason, row.exact, *place, last.row)

@@ -8,6 +8,7 @@ from draftset.errors import InputError
 from draftset.ledger.ledger import Ledger
 from draftset.ledger.redo import Redo
 from draftset.ledger.uses import used_by
+from draftset.ledger.variants import ShareHistory
 from draftset.pipeline.conductor import Conductor
 from draftset.pipeline.identities import remember_identities
 from draftset.pipeline.moved_model import remember_folder
@@ -41,6 +42,8 @@ def merge(run: Run, folder: Folder) -> list[str]:
     with run.lease:
         match = match_models(run, other)
         store.journal.adopt()
+        if any(run.model.variants.values()):
+            ShareHistory.read(store).adopt(ShareHistory.read(other), store)
         ledgers = asyncio.run(_ledgers(run))
         choice = Choice(offer := Offer(other, run.rules))
         choice.add_recipe(ledgers, match.model)

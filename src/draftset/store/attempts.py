@@ -73,6 +73,7 @@ class PackedAttempt(AttemptHead, gc=False, kw_only=True):
     content: str
     tool_calls: bytes  # JSON
     error: str
+    variant: str = ""
 
 
 class Marks(set[int]):
@@ -142,6 +143,7 @@ def pack(attempt: Attempt, rules: Judge) -> PackedAttempt:
         content=view.content,
         tool_calls=msgspec.json.encode(view.tool_calls),
         error=reply.error,
+        variant=attempt.variant,
     )
 
 
@@ -169,6 +171,7 @@ def unpack(packed: PackedAttempt) -> Attempt:
         seconds=packed.seconds,
         extends=packed.extends,
         origin=Origin(*(getattr(packed, name) for name in Origin.__struct_fields__)),
+        variant=packed.variant,
     )
 
 

@@ -70,6 +70,11 @@ class Lease:
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, name="lease", daemon=True)
 
+    @property
+    def is_held(self) -> bool:
+        """By this very object."""
+        return self._renewer.is_alive() and not (self._released.is_set() or self.is_lost)
+
     def holder(self) -> Holder | None:
         """Who holds it now, if anyone."""
         holder = self._newest()[1]
