@@ -1,33 +1,21 @@
-"""Outputs that released versions wrote must open whole, and resume without paying again.
-
-v1/ has a release, and beyond it two replies of `late` in the journal of a run that was killed.
-"""
+"""v1/ has a release, and two replies of `late` in the journal of a run that was killed."""
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
 import draftset
 from draftset.families.table import FAMILIES
 from draftset.recipe.model import ModelSettings, SamplingSettings
 from draftset.recipe.sampling import Sampling
 from draftset.store.keys import Keys
-from tests.rig import TINY_KIMI
 from tests.rig.project import command
 
 HERE = Path(__file__).parent
 
-
-@pytest.fixture
-def old(project):
-    shutil.copytree(HERE / "v1", project.folder, dirs_exist_ok=True)
-    (project.folder / "tokenizer").symlink_to(TINY_KIMI)
-    project.settings = yaml.safe_load(project.recipe.read_text())
-    return project.set(output={"path": str(project.folder / "out")})
+STORED = "v1"
 
 
 def test_the_release_opens_whole(old):
