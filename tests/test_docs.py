@@ -31,6 +31,11 @@ def commands(page):
     return [shlex.split(line.partition(" > ")[0], comments=True) for line in ours]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def has_commands_to_run(page):
     """The operations page needs a live run on S3, which tests/flows gives it."""
     runnable = (words for words in commands(page) if not ELSEWHERE.search(" ".join(words)))
@@ -53,7 +58,7 @@ def test_every_command_parses(page):
 @pytest.fixture
 def readers_folder(cli_project, scripted, monkeypatch):
     """What the manual takes for granted, with its model and server replaced by the tiny ones."""
-    server = scripted()
+    server, old_draft, new_draft = scripted(), scripted(speculative=2), scripted(speculative=3)
     monkeypatch.chdir(cli_project.folder)
     cli_project.prompts("chats", 30)
     cli_project.prompts("B1_glaive", 3)
@@ -65,6 +70,8 @@ def readers_folder(cli_project, scripted, monkeypatch):
         Path(folder, "raw_responses.jsonl").write_text(json.dumps(old | {"finish_reason": "stop"}))
     return {
         "http://gpu-box.example:30000": server.url,
+        "http://old-draft.example:30000": old_draft.url,
+        "http://new-draft.example:30000": new_draft.url,
         "Qwen/Qwen3-8B": str(TINY_KIMI),
         "32000": "256",
     }
@@ -95,7 +102,9 @@ def test_every_recipe_fragment_is_valid(page):
 @pages(bool)
 def test_every_link_and_source_path_leads_somewhere(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), (file, anchor)
     for path in re.findall(r"`(\w+/[\w/]+\.py)`", text):
         assert (ROOT / path).exists() or (ROOT / "src/draftset" / path).exists(), path
