@@ -15,7 +15,7 @@ import pytest
 from draftset.errors import DraftsetError
 from draftset.families.table import family_named
 from draftset.launch.backends import BACKENDS
-from draftset.launch.on_box import port_fault
+from draftset.launch.machine import port_fault
 from draftset.launch.sites import site_for
 from draftset.recipe.recipe import Recipe
 from tests.rig.processes import LOOPBACK, free_port

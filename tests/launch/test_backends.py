@@ -8,9 +8,10 @@ from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.families.table import PLAIN, family_named
 from draftset.launch.backends import VLLM
+from draftset.launch.box import Box
 from draftset.launch.cause import cause_of_death
 from draftset.launch.command import Command
-from draftset.launch.process import ProcessLauncher
+from draftset.launch.places import Places
 from draftset.launch.sites import site_for
 from draftset.launch.unit_file import unit_file
 from tests.launch.conftest import KEY, KIMI, command_lines, make_environment, served
@@ -98,6 +99,6 @@ def test_sglangs_row_gives_the_digest_under_which_running_servers_were_filed(rec
     settings = recipe(
         python="/env/bin/python", model={"id": "a:b", "trust_remote_code": True}, args="--tp-size 8"
     )
-    assert ProcessLauncher(settings, KIMI, "s3cret", "")._settings() == (
+    assert Places(Command(settings, KIMI, "s3cret"), Box(""), "s3cret").settings == (
         "1e9aff88ad6be4a5fef5220f66b01ad33fa5c7348888b02feacd7d6277e3d2a4"
     )

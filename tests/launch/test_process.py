@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import socket
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from draftset.errors import DraftsetError, InputError, StoppedEarly
-from draftset.launch import on_box, process, teardown
+from draftset.launch import machine, on_box, process, teardown
 from draftset.launch.ownership import record_name
 from tests.launch.conftest import (
     KEY,
@@ -47,6 +48,7 @@ def test_a_server_starts_on_a_free_loopback_port_and_down_ends_its_whole_group(l
     assert not local.down()
 
 
+@slow
 def test_down_with_nothing_started_leaves_no_trace(launcher, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     assert not launcher().down()
@@ -165,6 +167,7 @@ def test_a_server_that_ignores_sigterm_is_killed(launcher, monkeypatch):
     assert not lives(server["pid"]) and not lives(server["child"])
 
 
+@slow
 def test_a_pid_that_now_belongs_to_another_process_is_never_signalled(launcher, recipe):
     name = record_name(recipe())
     with subprocess.Popen(["sleep", "60"], start_new_session=True) as stranger:
@@ -188,12 +191,12 @@ def test_the_orphans_of_a_killed_leader_are_stopped(launcher):
 
 
 def test_without_proc_a_process_is_known_by_what_ps_says(monkeypatch):
-    monkeypatch.setattr(on_box, "LINUX", False)
+    monkeypatch.setattr(machine, "LINUX", False)
     with subprocess.Popen(["sleep", "60"], start_new_session=True) as sleeper:
-        assert on_box.identity(sleeper.pid) == on_box.identity(sleeper.pid) != ""
-        assert on_box._members({"pid": sleeper.pid, "alive": True}, "") == [sleeper.pid]
+        assert machine.identity(sleeper.pid) == machine.identity(sleeper.pid) != ""
+        assert machine.group_members(sleeper.pid, True, Path()) == [sleeper.pid]
         sleeper.kill()
-    assert on_box.identity(sleeper.pid) == ""
+    assert machine.identity(sleeper.pid) == ""
 
 
 @slow
@@ -255,10 +258,24 @@ def test_a_launch_that_cannot_work_is_refused_with_the_fix(launcher, settings, m
     assert launcher().standing_url() is None
 
 
+@slow
 def test_an_interpreter_without_sglang_is_named(launcher, tmp_path):
     python = make_environment(tmp_path / "bare", with_servers=False)
     with pytest.raises(InputError, match=f"SGLang is not installed in {python}"):
         launcher(python=python).up()
+
+
+@slow
+def test_a_look_for_which_no_process_can_be_started_is_no_death_and_no_crash(launcher, monkeypatch):
+    def out_of_memory(*arguments, **options):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    local = launcher()
+    local.up()
+    with monkeypatch.context() as for_a_moment:
+        for_a_moment.setattr(subprocess, "Popen", out_of_memory)
+        assert local.death() is None
+    assert local.down()
 
 
 def test_a_program_that_is_not_python_is_named(launcher):

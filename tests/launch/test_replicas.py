@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from draftset.errors import InputError, TransientError
-from draftset.launch import boxes, on_box, route
+from draftset.launch import boxes, machine, on_box, route
 from draftset.launch.box import Box
 from draftset.launch.command import Command
 from draftset.launch.gpus import gpu_variables
@@ -74,6 +74,7 @@ def test_replicas_share_the_gpus_that_the_recipe_or_the_box_names(recipe, env, o
     assert gpu_variables(command, Box(""), {"variables": on_the_box, "count": 0}) == shares
 
 
+@slow
 def test_too_few_gpus_are_refused_before_anything_is_loaded(site, tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU 0: A\\n  MIG 1g\\nGPU 1: B\\n'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
@@ -253,7 +254,7 @@ def test_sshd_drops_none_of_many_connections_that_begin_at_once(gpu_box):
 def test_tunnels_open_on_ports_of_their_own_in_a_run_with_many_files_open(gpu_box, monkeypatch):
     first, limits = free_ports(4), resource.getrlimit(resource.RLIMIT_NOFILE)
     among = range(first, first + 4)
-    monkeypatch.setattr(route, "free_port", lambda *given: on_box.free_port(*given, among))
+    monkeypatch.setattr(route, "free_port", lambda *given: machine.free_port(*given, among))
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(2048, limits[0]), limits[1]))
     files = [os.open(os.devnull, os.O_RDONLY) for _ in range(1024)]
     routes = [route.Route(Box(gpu_box.host), ServerSettings()) for _ in among]

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -76,8 +77,7 @@ class Box:
         self, python: str, action: str, timeout: float, calls: list[dict[str, Any]]
     ) -> list[Any]:
         """Call it with each set of arguments, side by side and over one connection."""
-        source = resources.files("draftset.launch").joinpath("on_box.py").read_text()
-        program = f"{source}\nanswer({action}, {json.dumps(calls)!r})\n"
+        program = f"{_on_box_program()}\nanswer({action}, {json.dumps(calls)!r})\n"
         # printf is built into the shell, so its argument is on no command line.
         script = f"printf %s {shlex.quote(program)} | {shell_path(python)} -I -S -"
         done = self.run(script, timeout)
@@ -124,6 +124,8 @@ class Box:
             )
         except FileNotFoundError as error:
             raise InputError(f"Launching on {self} needs {command[0]}: install it.") from error
+        except OSError as error:  # such as no memory or no open file to spare, for the moment
+            raise TransientError(f"Could not run {command[0]} here: {error.strerror}.") from error
 
     def log_in(
         self, command: list[str], timeout: float, stderr: Any = subprocess.PIPE
@@ -154,6 +156,19 @@ class Box:
                 raise self._silent(timeout) from error
         stdout, stderr = (part.decode(errors="replace") for part in output)
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@cache
+def _on_box_program() -> str:
+    """on_box.py, after the one module of ours that it imports."""
+    source = resources.files("draftset.launch")
+    machine, on_box = (source.joinpath(name).read_text() for name in ("machine.py", "on_box.py"))
+    return (
+        "import sys, types\n"
+        "sys.modules['draftset.launch.machine'] = module = types.ModuleType('machine')\n"
+        f"exec({machine!r}, vars(module))\n"
+        f"exec({on_box!r})"
+    )
 
 
 @contextlib.contextmanager

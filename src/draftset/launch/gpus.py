@@ -5,7 +5,7 @@ from typing import Any
 from draftset.errors import InputError
 from draftset.launch.box import Box
 from draftset.launch.command import Command
-from draftset.launch.on_box import GPU_VARIABLES
+from draftset.launch.machine import GPU_VARIABLES
 from draftset.wording import counted
 
 HIP, CUDA = GPU_VARIABLES
@@ -18,7 +18,7 @@ def shares_gpus(command: Command) -> bool:
 
 
 def gpu_variables(command: Command, box: Box, seen: dict[str, Any]) -> list[dict[str, str]]:
-    """For each replica. `seen` is what `on_box.see_gpus` found."""
+    """For each replica. `seen` is what `machine.visible_gpus` found."""
     server, each = command.recipe.server, command.gpus
     needed = server.replicas * each
     # The recipe's choice comes before the box's. AMD reads either variable, and HIP's first.

@@ -1,5 +1,5 @@
-"""What is done on the GPU box. draftset is not installed there, so this file's text is piped to
-the recipe's Python: it may use only the standard library of Python 3.9.
+"""What is done on the GPU box. draftset is not installed there, so this file and machine.py are
+piped to the recipe's Python: they may use only the standard library of Python 3.9.
 
 A server is a process group, filed under XDG_STATE_HOME with its leader's identity. A pid that
 has since been given to another process is therefore never signalled.
@@ -11,31 +11,35 @@ import contextlib
 import fcntl
 import json
 import os
-import random
-import re
 import shlex
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from draftset.launch.machine import (
+    LINUX,
+    environment_for,
+    expand_home,
+    free_port,
+    group_members,
+    identity,
+    port_fault,
+    visible_gpus,
+)
+
 ANSWER = "draftset-answer:"
-LINUX = sys.platform == "linux"
 TAIL_BYTES = 8 << 20
-GPU_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 # With DP attention, SGLang also takes its port plus 13, and plus 233 to 239. Servers this far
 # apart never meet. From 22,000 up, SGLang 1.0 picks a port for NCCL.
 PORT_STEP = 50
 SERVER_PORTS = range(12_000, 22_000, PORT_STEP)
-
-# ~/ is the home folder at the start of a word or of a flag's value, and nowhere else.
-HOME_PREFIX = re.compile(r"^(--[\w-]+=)?~/")
 
 # The group's leader outlasts the server, to log how it ended and to free the GPUs of its orphans.
 LEADER = 'trap : TERM; "$@"; echo "{title} exited with status $?"; {tidy}kill -s KILL 0'
@@ -99,9 +103,7 @@ def find(prefix: str) -> dict[str, dict[str, Any]]:
 
 
 def see_gpus() -> dict[str, Any]:
-    """The `variables` that choose GPUs here, and the `count` of all. 0 if nothing can tell."""
-    variables = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}
-    return {"variables": variables, "count": _nvidia_gpus() or _amd_gpus()}
+    return visible_gpus()
 
 
 def start(
@@ -198,36 +200,6 @@ def read(name: str, lines: int) -> str:
     return b"\n".join(whole_lines[-lines:]).decode(errors="replace")
 
 
-def identity(pid: int) -> str:
-    """Tells a process from every other that had or will have its pid. Empty if it has ended."""
-    if not LINUX:
-        state, _, began = _ps("-o", "stat=,lstart=", "-p", str(pid)).strip().partition(" ")
-        return "" if state.startswith("Z") else began.strip()
-    fields = _stat(pid)
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{fields[19]}@{boot}" if fields else ""
-
-
-def free_port(
-    address: str, taken: Collection[int] = (), among: Sequence[int] = range(20_000, 30_000)
-) -> int:
-    """Below the range that kernels give to clients, so none takes it while the model loads."""
-    ports = [port for port in among if port not in taken] or list(among)
-    ports = random.SystemRandom().sample(ports, min(100, len(ports)))
-    return next((port for port in ports if not port_fault(address, port)), ports[0])
-
-
-def port_fault(address: str, port: int) -> str:
-    try:
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((address, port))
-    except OSError as error:
-        return error.strerror or str(error)
-    return ""
-
-
 def _unclaimed_port(address: str, last: int) -> int:
     """A server does not listen until it has loaded, so only its record shows its port."""
     taken = {record["port"] for record in find("").values() if record["alive"]}
@@ -236,77 +208,12 @@ def _unclaimed_port(address: str, last: int) -> int:
     return free_port(address, taken, SERVER_PORTS)
 
 
-def _nvidia_gpus() -> int:
-    try:
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=20).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return 0
-    return sum(line.startswith(b"GPU ") for line in listed.splitlines())
-
-
-def _amd_gpus() -> int:
-    """The other variables count within those that ROCR_VISIBLE_DEVICES leaves."""
-    if visible := os.environ.get("ROCR_VISIBLE_DEVICES"):
-        return len(visible.split(","))
-    try:
-        nodes = Path("/sys/class/kfd/kfd/topology/nodes").glob("*/gpu_id")
-        return sum(node.read_text().strip() != "0" for node in nodes)  # a CPU's is 0
-    except OSError:
-        return 0
+def _members(record: dict[str, Any], name: str) -> list[int]:
+    return group_members(record["pid"], record["alive"], _path(name, "log")) if record else []
 
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _members(record: dict[str, Any], name: str) -> list[int]:
-    """The group's living processes, if it is still the group that we started."""
-    if not record:
-        return []
-    group = record["pid"]
-    if not LINUX:
-        rows = [row.split() for row in _ps("-A", "-o", "pid=,pgid=,stat=").splitlines()]
-        pids = [int(pid) for pid, pgid, state in rows if int(pgid) == group and state[0] != "Z"]
-        return pids if record["alive"] else []
-    pids = [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdecimal()]
-    pids = [pid for pid in pids if _stat(pid)[2:3] == [str(group)]]
-    # With the leader gone, only their writing to our log shows that they are ours.
-    ours = record["alive"] or any(_writes_to(pid, _path(name, "log")) for pid in pids)
-    return pids if ours else []
-
-
-def _stat(pid: int) -> list[str]:
-    """/proc/PID/stat from the state on. Empty for a process that has ended, a zombie included."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    except OSError:
-        return []
-    return [] if fields[:1] == ["Z"] else fields
-
-
-def _writes_to(pid: int, log: Path) -> bool:
-    try:
-        return log.samefile(f"/proc/{pid}/fd/1")
-    except OSError:
-        return False
-
-
-def _ps(*arguments: str) -> str:
-    env = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}
-    return subprocess.run(["ps", *arguments], env=env, capture_output=True, text=True).stdout
-
-
-def expand_home(word: str) -> str:
-    return HOME_PREFIX.sub(lambda match: f"{match[1] or ''}{Path.home()}/", word)
-
-
-def environment_for(python: str, env: dict[str, str]) -> dict[str, str]:
-    """As if the environment were activated: SGLang's kernels are built with its `ninja`."""
-    path = os.get_exec_path()
-    if "/" in python:
-        path.insert(0, str(Path(expand_home(python)).parent))
-    given = {name: expand_home(value) for name, value in env.items()}
-    return {**os.environ, "PATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1", **given}
 
 
 def _path(name: str, suffix: str) -> Path:

@@ -4,7 +4,7 @@ import os
 import socket
 
 from draftset.digest import digest
-from draftset.launch.on_box import identity
+from draftset.launch.machine import identity
 from draftset.recipe.recipe import Recipe
 
 

@@ -1,14 +1,12 @@
 """A box's servers as process groups of our own, here or over ssh."""
 
-import hashlib
-import json
 import secrets
 import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from draftset.errors import DraftsetError, InputError
@@ -18,13 +16,9 @@ from draftset.launch.background import in_background
 from draftset.launch.box import Box
 from draftset.launch.cause import SEARCHED_LINES, cause_of_death
 from draftset.launch.command import Command
-from draftset.launch.gpus import CUDA, gpu_variables, shares_gpus
-from draftset.launch.ownership import (
-    is_another_live_run,
-    may_clean_up_after,
-    replica_record_name,
-    this_run,
-)
+from draftset.launch.gpus import shares_gpus
+from draftset.launch.ownership import is_another_live_run, may_clean_up_after, this_run
+from draftset.launch.places import Place, Places
 from draftset.launch.ports import replica_ports
 from draftset.launch.preflight import preflight
 from draftset.launch.process_groups import ProcessGroups, Record
@@ -39,16 +33,6 @@ GRACE = 8
 PATIENCE = 120  # for a killed server to let go of its GPU memory
 
 
-@dataclass
-class _Place:
-    name: str
-    record_name: str
-    route: Route
-    port: int = 0
-    gpus: dict[str, str] = field(default_factory=dict)  # the variables that choose them
-    using: Record = field(default_factory=dict, repr=False)
-
-
 class ProcessLauncher:
     def __init__(self, recipe: Recipe, family: Family, api_key: str, host: str) -> None:
         self._recipe, self._server = recipe, recipe.server
@@ -58,13 +42,8 @@ class ProcessLauncher:
         self._command = Command(recipe, family, api_key or self._made_key)
         self._box = Box(host, self._command.api_key, self._command.backend.name)
         self._groups = ProcessGroups(self._box, self._command)
-        count = recipe.server.replicas
-        names = [f"replica {n + 1}" for n in range(count)] if count > 1 else ["the server"]
-        self.places = [f"{name} on {host}" if host else name for name in names]
-        self._places = {
-            name: _Place(name, replica_record_name(recipe, host, n), Route(self._box, self._server))
-            for n, name in enumerate(self.places)
-        }
+        self._places = Places(self._command, self._box, api_key)
+        self.places = self._places.names
         self._pids: dict[str, int] = {}  # by a replica's id
         self._restarted: set[str] = set()  # ids whose end is our own doing
         self._teardown = Teardown()
@@ -131,25 +110,25 @@ class ProcessLauncher:
             return self._teardown.run(lambda left: self._stop_what_is_ours(asked, left), asked)
         finally:
             self._prepared = None
-            for here in self._places.values():
+            for here in self._places:
                 here.using = {}
             self.close()
 
     def standing(self) -> list[Replica]:
         records, replicas = self._groups.find(), []
-        for here in self._places.values():
+        for here in self._places:
             if record := records.get(here.record_name):
                 replicas.append(self._standing(here, record))
-        for record in self._strays(records).values():
+        for record in self._places.strays(records).values():
             if record["alive"]:
                 name = f"an earlier recipe's server on {self._box}"
-                stray = _Place(name, "", Route(self._box, self._server))
+                stray = Place(name, "", Route(self._box, self._server))
                 detail = f"running on port {record['port']}; `draftset server down` stops it"
                 replicas.append(replace(self._replica(stray, record, ""), detail=detail))
         return replicas
 
     def logs(self, lines: int) -> dict[str, str]:
-        logs = self._groups.read([here.record_name for here in self._places.values()], lines)
+        logs = self._groups.read([here.record_name for here in self._places], lines)
         return {
             place: readable(log, lines, self._command.api_key)
             or f"The server has logged nothing on {self._box}."
@@ -157,10 +136,10 @@ class ProcessLauncher:
         }
 
     def close(self) -> None:
-        for here in self._places.values():
+        for here in self._places:
             here.route.close()
 
-    def _replica(self, here: _Place, record: Record, url: str) -> Replica:
+    def _replica(self, here: Place, record: Record, url: str) -> Replica:
         life = uuid.uuid4().hex
         self._pids[life] = record["pid"]
         return Replica(
@@ -175,13 +154,13 @@ class ProcessLauncher:
             detail=_gpus_of(record),
         )
 
-    def _standing(self, here: _Place, record: Record) -> Replica:
+    def _standing(self, here: Place, record: Record) -> Replica:
         if not record["alive"]:
             detail = "it has died; `draftset server logs` shows why"
             return replace(self._replica(here, record, ""), end=End.DIED, detail=detail)
         # A look from outside a run does not load the tokenizer to find the family's flags.
         knows_flags = self._recipe.model.family or self._command.family is not PLAIN
-        differs = knows_flags and record["settings"] != self._settings()
+        differs = knows_flags and record["settings"] != self._places.settings
         facts = [
             f"running on port {record['port']}",
             _gpus_of(record),
@@ -202,14 +181,14 @@ class ProcessLauncher:
             found = self._groups.find().get(here.record_name, {})
             alive = found.get("alive", False)
             kept = keep or (found if alive else here.using).get("kept", False)
-            notes = self._launched_with(here) | {"kept": kept, "owner": this_run()}
-            if alive and self._fits(found, here) and not is_hung:
+            notes = self._places.launched_with(here) | {"kept": kept, "owner": this_run()}
+            if alive and self._places.fits(found, here) and not is_hung:
                 with self._teardown.unless(cancelled):
                     self._groups.adopt(here.record_name, notes)
                     here.using = found | notes
             else:
                 if alive:
-                    self._require_replaceable(found, keep or self._fits(found, here))
+                    self._require_replaceable(found, keep or self._places.fits(found, here))
                 self._replace(here, found, notes, cancelled)
             record = here.using
             with self._teardown.unless(cancelled):
@@ -226,38 +205,24 @@ class ProcessLauncher:
     def _prepare(self, keep: bool, cancelled: threading.Event) -> None:
         """Refuse what cannot work, and stop the recipe's earlier servers that do not fit it now:
         any of them may hold the GPUs of any replica."""
-        places = list(self._places.values())
-        for here, port in zip(places, replica_ports(self._command), strict=True):
-            here.port = port
-        if shares_gpus(self._command):
-            shares = gpu_variables(self._command, self._box, self._groups.see_gpus())
-            for here, share in zip(places, shares, strict=True):
-                here.gpus = share
+        places = self._places
+        places.share_out_ports_and_gpus(self._groups)
         records = self._groups.find()
         found = [
             (here, records[here.record_name]) for here in places if here.record_name in records
         ]
-        unfit = {here.record_name: each for here, each in found if not self._fits(each, here)}
-        unfit |= self._strays(records)
+        unfit = {here.record_name: each for here, each in found if not places.fits(each, here)}
+        unfit |= places.strays(records)
         for record in unfit.values():
             if record["alive"]:
                 self._require_replaceable(record, keep)
         # Before any is stopped, so that a typo never costs the servers that are running.
-        if not any(each["alive"] and self._fits(each, here) for here, each in found):
+        if not any(each["alive"] and places.fits(each, here) for here, each in found):
             preflight(self._box, self._command)
         if not cancelled.is_set():
             self._groups.stop(
                 {name: record["pid"] for name, record in unfit.items()}, GRACE, PATIENCE
             )
-
-    def _strays(self, records: dict[str, Record]) -> dict[str, Record]:
-        """Left from when the recipe had more replicas, or other hosts."""
-        wanted = {
-            replica_record_name(self._recipe, host, index)
-            for host in self._server.hosts
-            for index in range(self._server.replicas)
-        }
-        return {name: record for name, record in records.items() if name not in wanted}
 
     def _require_replaceable(self, found: Record, even_if_kept: bool) -> None:
         if is_another_live_run(found["owner"]) and not found["kept"]:
@@ -272,7 +237,7 @@ class ProcessLauncher:
             )
 
     def _replace(
-        self, here: _Place, found: Record, notes: Record, cancelled: threading.Event
+        self, here: Place, found: Record, notes: Record, cancelled: threading.Event
     ) -> None:
         if found:
             self._groups.stop({here.record_name: found["pid"]}, GRACE, PATIENCE)
@@ -288,7 +253,7 @@ class ProcessLauncher:
         try:
             records = self._groups.find(left())
         except InputError:
-            if asked or any(here.using for here in self._places.values()):
+            if asked or any(here.using for here in self._places):
                 raise
             return False  # with no interpreter or no ssh, nothing can have been started
         pids = {
@@ -298,19 +263,6 @@ class ProcessLauncher:
         }
         self._groups.stop(pids, grace=min(GRACE, left() / 2), patience=left() / 4, timeout=left())
         return any(records[name]["alive"] for name in pids)
-
-    def _fits(self, record: Record, here: _Place) -> bool:
-        """A server is adopted only if it was started as it would be now."""
-        was = {"settings": record["settings"], "gpus": record.get("gpus", "")}
-        return was == self._launched_with(here)
-
-    def _launched_with(self, here: _Place) -> Record:
-        return {"settings": self._settings(), "gpus": here.gpus.get(CUDA, "")}
-
-    def _settings(self) -> str:
-        server, version = self._server, self._recipe.model.version
-        parts = [server.python, self._command.flags, server.env, version, self._given_key]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _gpus_of(record: Record) -> str:

@@ -9,7 +9,7 @@ import weakref
 
 from draftset.errors import TransientError
 from draftset.launch.box import Box, kill_group
-from draftset.launch.on_box import free_port, port_fault
+from draftset.launch.machine import free_port, port_fault
 from draftset.recipe.server import ServerSettings
 
 LOOPBACK = "127.0.0.1"

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from draftset.errors import InputError
 from draftset.families.family import Family
 from draftset.launch.command import Command
-from draftset.launch.on_box import HOME_PREFIX
+from draftset.launch.machine import HOME_PREFIX
 from draftset.recipe.recipe import Recipe
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin"

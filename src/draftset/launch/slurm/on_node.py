@@ -1,6 +1,6 @@
 """What `srun` runs on each of a job's nodes: it picks the ports, and starts and ends the server.
 
-draftset is not installed there, so this file and on_box.py are copied into the job's folder. They
+draftset is not installed there, so this file and machine.py are copied into the job's folder. They
 may use only the standard library of Python 3.9.
 """
 
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from draftset.launch.on_box import environment_for, expand_home, free_port, port_fault
+from draftset.launch.machine import environment_for, expand_home, free_port, port_fault
 
 GRACE = 3  # SGLang's drain has no deadline, and the replies go on elsewhere
 # Jobs that share a node cannot see each other's choice until they listen, so it is a wide one.

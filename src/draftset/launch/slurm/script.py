@@ -126,7 +126,7 @@ class JobScript:
             "on_node.py": source.joinpath("slurm", "on_node.py").read_text(),
             "draftset/__init__.py": "",
             "draftset/launch/__init__.py": "",
-            "draftset/launch/on_box.py": source.joinpath("on_box.py").read_text(),
+            "draftset/launch/machine.py": source.joinpath("machine.py").read_text(),
         }
 
     def settings(self, recipes_key: str) -> str:
