@@ -42,18 +42,22 @@ class Process:
         self.command = [str(part) for part in command]
         descriptor, name = tempfile.mkstemp(prefix="draftset-rig-", suffix=".log")
         self._log = Path(name)
-        with os.fdopen(descriptor, "wb") as log:
-            self._popen = subprocess.Popen(
+        os.close(descriptor)
+        self._popen = self._start(env or {}, cwd)
+        self.pid = self._popen.pid
+        self._killed = False
+
+    def _start(self, env, cwd):
+        with self._log.open("wb") as log:
+            return subprocess.Popen(
                 self.command,
                 cwd=cwd,
-                env=os.environ | (env or {}),
+                env=os.environ | env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        self.pid = self._popen.pid
-        self._killed = False
 
     @property
     def alive(self) -> bool:

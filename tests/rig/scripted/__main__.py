@@ -21,7 +21,7 @@ def json_or_text(value):
         return value
 
 
-def parse():
+def parse(flags):
     parser = argparse.ArgumentParser("python -m tests.rig.scripted", description=__doc__)
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--control-port", type=int, help="keeps /control/ open in an outage")
@@ -31,7 +31,7 @@ def parse():
         parser.add_argument(
             f"--{name.replace('_', '-')}", type=json_or_text, default=argparse.SUPPRESS
         )
-    return parser.parse_args()
+    return parser.parse_args(flags)
 
 
 async def serve(options):
@@ -45,6 +45,10 @@ async def serve(options):
         await asyncio.sleep(1)
 
 
-if __name__ == "__main__":
+def main(flags=None):
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(serve(parse()))
+        asyncio.run(serve(parse(flags)))
+
+
+if __name__ == "__main__":
+    main()

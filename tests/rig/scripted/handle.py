@@ -1,11 +1,10 @@
 """Starts a scripted server in a process of its own, and steers it."""
 
 import json
-import os
-import sys
 import urllib.error
 
-from tests.rig.processes import LOOPBACK, Process, answers, free_port
+from tests.rig.processes import LOOPBACK, answers, free_port
+from tests.rig.scripted.forking import Forked
 from tests.rig.scripted.settings import Settings
 
 
@@ -15,16 +14,15 @@ class Scripted:
         self.port, control_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._control_url = f"http://127.0.0.1:{control_port}/control"
-        self._command = [sys.executable, "-m", "tests.rig.scripted", "--owner", os.getpid()]
-        self._command += ["--port", self.port, "--control-port", control_port]
+        self._flags = ["--port", self.port, "--control-port", control_port]
         for name, value in settings.items():
-            self._command.append(f"--{name.replace('_', '-')}={json.dumps(value)}")
+            self._flags.append(f"--{name.replace('_', '-')}={json.dumps(value)}")
         self.start()
 
     def start(self):
         """Also brings a stopped or killed server back, at the same URL, with its first settings."""
-        self.process = Process(self._command)
-        self.process.wait_until(lambda: answers(f"{self._control_url}/stats"), 60, every=0.02)
+        self.process = Forked(self._flags)
+        self.process.wait_until(lambda: answers(f"{self._control_url}/stats"), 60, every=0.01)
 
     def set(self, **settings):
         self._control("set", **settings)
