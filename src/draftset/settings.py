@@ -52,7 +52,9 @@ def _parse_seconds(value: Any) -> Any:
 def _parse_tokens(value: Any) -> int:
     text, tokens = str(value).strip(), Decimal(0)
     # 1,500M is a million and a half in much of the world, so a comma takes no letter.
-    if (match := _TOKENS.fullmatch(text.lower())) and not ("," in text and match[2]):
+    # And 8.000 is eight thousand there.
+    match = None if re.fullmatch(r"\d{1,3}\.000", text) else _TOKENS.fullmatch(text.lower())
+    if match and not ("," in text and match[2]):
         tokens = Decimal(re.sub("[,_]", "", match[1])).scaleb(_POWERS[match[2]])
     if not 1 <= tokens < 10**18 or tokens % 1:
         raise ValueError(f"{text!r} is not a number of tokens: write it like 20000, 20k or 1.5B")

@@ -35,6 +35,9 @@ def load(tmp_path):
     [
         (CLEAN + "  max_token: 5", ["recipe.yaml:7", "`sampling.max_token`", "mean `max_tokens`"]),
         (CLEAN + "temperature: 1", ["recipe.yaml:7", "mean `sampling.temperature`"]),
+        (CLEAN + "gates: {error: 0,5%}", ["recipe.yaml:7", "`5%`", "not 0,7"]),
+        (CLEAN + "notify: {a: Be brief, please }", ["`please`", "quote a text"]),
+        (CLEAN + "token_budget: 8.000", ["'8.000' is not a number of tokens"]),
         (CLEAN + "Gates: {error: 1%}", ["mean `gates`"]),
         (CLEAN + "gates: {on_fail: publish_rest}", ["mean `on_fail`"]),
         (CLEAN + "gates: {error: 5}", ["`gates.error`", "5% or 0.05"]),
@@ -103,6 +106,10 @@ def test_a_recipe_as_windows_or_a_person_saves_it_reads_like_the_clean_one(load,
 @pytest.mark.parametrize("label", ["1.10", "2026-02-01", "010", "no", "7"])
 def test_a_version_label_stays_as_it_was_written(load, label):
     assert load(f"model: {{id: m, version: {label}}}").model.version == label
+
+
+def test_a_key_left_blank_between_braces_is_not_set(load):
+    assert load("model: {id: m, version: , tokenizer: ''}").model.version == ""
 
 
 def test_a_time_of_day_is_not_read_in_base_sixty(load):

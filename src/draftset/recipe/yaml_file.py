@@ -39,6 +39,13 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
         raise InputError(f"{path} nests deeper than {MAX_DEPTH} levels.") from None
 
 
+def _has_colon(key: yaml.Node, value: yaml.Node) -> bool:
+    """YAML reads `{instruction: Be brief, please}` as having a second key that is left blank."""
+    if value.value != "" or value.start_mark.pointer < key.end_mark.pointer:  # or it is an alias
+        return True
+    return ":" in key.end_mark.buffer[key.end_mark.pointer : value.start_mark.pointer]
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -64,6 +71,12 @@ class _Reader:
             key, line = str(key_node.value), key_node.start_mark.line + 1
             if key in own:
                 raise InputError(f"{self.path}:{line}: `{key}` is written twice. Keep one.")
+            if node.flow_style and not _has_colon(key_node, value_node):
+                raise InputError(
+                    f"{self.path}:{line}: `{key}` stands between braces with no `: ` after it.\n"
+                    "  A comma ends a value there: quote a text that has one, and write 0.7, "
+                    "not 0,7."
+                )
             self.lines[(*where, key)] = line
             value = self.value(value_node, (*where, key))
             if key == "<<" and isinstance(value, dict):
