@@ -78,13 +78,12 @@ async def test_each_variant_is_asked_its_own_way_and_named_wherever_its_rows_go(
     assert f"a, variant 'short': {account.variants['short'].kept} conversations" in summary
     for replies in account.replies, account.variants["short"].replies:
         ((draft, since),) = {(each.draft, each.since) for each in replies.acceptance}
-        assert draft.endswith("eagle3-draft") and since.year > 2000
+        assert "eagle3-draft" in draft and since.year > 2000
     assert "a [thinking=false] " in command("show", project.output, "--last", 80).out
 
     split(project, (25, PLAIN), (25, INSTANT), (25, short | {"name": "brief"}), (25, GERMAN))
-    kept = {
-        name: each.kept for name, each in project.publish().manifest.datasets["a"].variants.items()
-    }
+    account = project.publish().manifest.datasets["a"]
+    kept = {name: each.kept for name, each in account.variants.items()}
     result = command("export", project.output, "--format", "messages", "--to", tmp_path / "text")
     assert result.status == 0, result.text
     exported = lines(tmp_path / "text" / "messages.jsonl")

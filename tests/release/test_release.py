@@ -24,6 +24,7 @@ COLUMNS = [
     "seq_len",
     "finish_reason",
     "exact",
+    "variant",
 ]
 
 

@@ -147,10 +147,7 @@ def plan(ledger: Ledger, run: Run) -> Plan:
     redo = Redo(
         ledger.sampling.max_tokens,
         rejects=bool(run.order.only),
-        can_go_on=not all(
-            why_replies_start_again(each, run.recipe, run.model)
-            for each in ledger.parts.values() or [ledger]
-        ),
+        can_go_on=not why_replies_start_again(ledger, run.recipe, run.model),
         refresh_until=run.state.refresh_until.get(name, 0),
     )
     return plan_of(ledger, redo, run.order.refresh_share(run.recipe))
