@@ -1,1 +1,1 @@
-"""Is a release better training data than the recorded answers? See docs/training.md."""
+"""Does draftset's data make a better draft? See docs/proof.md."""

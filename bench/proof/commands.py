@@ -24,9 +24,10 @@ def make_release(recipe: dict, folder: Path) -> Path:
     return folder / "out"
 
 
-def export(output: Path, format: str) -> Path:
-    draftset("export", output, "--format", format, "--to", output.parent / format)
-    return output.parent / format
+def export(output: Path, format: str, *flags: object, to: Path | None = None) -> Path:
+    to = to or output.parent / format
+    draftset("export", output, "--format", format, "--to", to, *flags)
+    return to
 
 
 def json_lines(data: bytes) -> list[dict]:
