@@ -12,7 +12,9 @@ import yaml
 
 from draftset.errors import InputError
 from draftset.flows.pilot import pilot
+from draftset.flows.publish import publish
 from draftset.flows.regenerate import regenerate
+from draftset.generation.progress import Progress
 from draftset.pipeline import release_files
 from draftset.pipeline.conductor import Conductor
 from draftset.release import releases
@@ -141,6 +143,27 @@ def test_the_pilot_and_then_the_dry_run_foresee_the_mix(project, scripted, caplo
 
     summary = night(project)
     assert "few ran out at 960" in summary.text
+
+
+def test_progress_counts_no_more_conversations_than_the_source_has(project, scripted, monkeypatch):
+    totals, set_field = [], Progress.__setattr__
+
+    def noting(progress, name, value):
+        totals.append(progress.total)
+        set_field(progress, name, value)
+
+    monkeypatch.setattr(Progress, "__setattr__", noting)
+    project.set(server={"urls": [scripted().url]}).prompts("a", 60, token_budget="20k")
+    assert night(project).failure is None and max(totals) == 60
+
+
+def test_a_stopped_run_counts_what_the_budget_needs_and_not_the_whole_source(project):
+    project.prompts("a", 100, token_budget=1000)
+    answers = iter(["So.</think>Yes."] * 10)
+    fill_store(project, lambda *_: next(answers, None))
+    each = project.accounts()["a"].replies.supervised_tokens / 10
+    project.set(datasets={"a": {"token_budget": round(20 * each)}})
+    assert "still to finish: a 10." in night(project, publish, action="publish").text
 
 
 def test_other_shares_reuse_what_is_stored_and_pass_the_shrink_gate(project):

@@ -16,7 +16,7 @@ import tests.conftest  # noqa: F401  keeps Prefect away from the user's home
 from tests.simulation.scenarios import SCENARIOS
 from tests.simulation.world import World
 
-SEEDS = defaultdict(lambda: 40, healthy=1000, sixty_nights=2, cluster=1)
+SEEDS = defaultdict(lambda: 40, healthy=1000, sixty_nights=2, mix_nights=2, cluster=1)
 
 
 def play(name, slots, seed):

@@ -25,6 +25,7 @@ class Model:
     weights: str = "first"
     median: float = MEDIAN_TOKENS
     sigma: float = 1.0
+    medians: dict[str, float] = field(default_factory=dict)  # of datasets that have their own
 
     def fate(self, seed, prompt, nth):
         """Of a prompt's nth reply, whenever and wherever it is made. "" is sound."""
@@ -35,8 +36,9 @@ class Model:
                     return reason
         return ""
 
-    def length(self, chance):
-        return max(6, round(self.median * chance.lognormvariate(0, self.sigma)))
+    def length(self, prompt, chance):
+        median = self.medians.get(prompt.split()[1], self.median)
+        return max(6, round(median * chance.lognormvariate(0, self.sigma)))
 
 
 def speak(fate, length, chance, max_tokens=MAX_TOKENS):

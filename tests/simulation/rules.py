@@ -97,6 +97,8 @@ def _every_reply_is_judged(world, night):
             counted = Counter({gate.reason: gate.count for gate in account.gates})
             if not world.goes_on and world.servers[0].proxy_timeout:  # six cut tries are an error
                 true["error"] = len({each.prompt for each in world.made} - newest.keys())
+            if "over_budget" in account.skipped:  # only the tripwire sees what lies beyond it
+                true &= counted
             assert +counted == +true, f"{name}: the gates count {+counted}, and there are {true}"
 
 

@@ -166,7 +166,7 @@ class Server:
             return made, None
         fate = self.model.fate(world.seed, asked, world.times_asked[asked])
         origin = self.url, asked, fate, self.model.weights, template, world.now, prompt_ids
-        said = speak(fate, self.model.length(world.chance), world.chance, world.max_tokens)
+        said = speak(fate, self.model.length(asked, world.chance), world.chance, world.max_tokens)
         world.add(made := Made(*origin, *said))
         world.times_asked[asked] += 1
         if fate == "error":

@@ -10,7 +10,9 @@ from tests.simulation.world import World
 
 pytestmark = pytest.mark.slow
 ALSO_WIDE = ["healthy", "fifth_bad", "all_bad", "bad_server"]
-CASES = [(name, 1, 32) for name in SCENARIOS if name != "sixty_nights"]
+APART = ["sixty_nights", "mix", "mix_resumed", "mix_nights"]
+CASES = [(name, 1, 32) for name in SCENARIOS if name not in APART]
+CASES += [("mix_resumed", 1, 1024)]
 CASES += [(name, 2, 2048) for name in ALSO_WIDE]
 CASES += [(name, 3, 32) for name in ("healthy", "bad_server", "changed_server")]  # on chat
 

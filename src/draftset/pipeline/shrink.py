@@ -218,9 +218,7 @@ class Shrinkage:
         total, latest = self._recipe.token_budget, self._before.values()
         if not total or account.replies.supervised_tokens < self._recipe.budgets[name]:
             return False
-        budgets = [
-            (each.caps or {}).get("token_budget") for each in latest if not each.absent_since
-        ]
+        budgets = [(e.caps or {}).get("token_budget") for e in latest if not e.absent_since]
         # Each of them was rounded.
         return sum((budget or math.inf) - 1 for budget in budgets) <= total
 
