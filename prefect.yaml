@@ -37,3 +37,9 @@ deployments:
     parameters: *parameters
     work_pool: *pool
     schedules: [{cron: 0 * * * *, timezone: Europe/Berlin}]
+
+  - name: nightly-evaluate
+    description: Measure a draft's acceptance length slice by slice, or compare drafts.
+    entrypoint: draftset.flows.forms.evaluate
+    parameters: *parameters
+    work_pool: *pool

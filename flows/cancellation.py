@@ -1,8 +1,6 @@
 """Stopping on request: Ctrl-C, SIGTERM, a closed terminal, and Cancel or Suspend in the UI."""
 
 import asyncio
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,6 +8,7 @@ from prefect import get_client
 from prefect.runtime import flow_run
 
 from draftset.errors import StopCause, Stopped
+from draftset.flows.signals import stopping_on_signals
 from draftset.generation.brake import Brake
 
 _POLL_SECONDS = 2
@@ -18,22 +17,12 @@ _ANSWER_SECONDS = 20
 
 @contextmanager
 def stopping_on_request(brake: Brake) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP] if is_main else []
-    earlier = {n: signal.getsignal(n) for n in numbers}
-    if earlier.get(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
-        del earlier[signal.SIGHUP]
-    stop = Stopped(StopCause.REQUEST)
-    for number in earlier:
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(brake.pull, stop))
     watcher = asyncio.create_task(_follow_the_ui(brake))
     try:
-        yield
+        with stopping_on_signals(brake):
+            yield
     finally:
         watcher.cancel()
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 async def _follow_the_ui(brake: Brake) -> None:

@@ -22,6 +22,7 @@ from draftset.flows.block_settings import with_blocks
 from draftset.launch.sites import site_for
 from draftset.pipeline.order import Order
 from draftset.pipeline.summary import Summary
+from draftset.recipe.recipe import Recipe
 from draftset.store.store import Store
 from draftset.tasks.artifacts import Artifacts
 
@@ -52,14 +53,27 @@ async def _report_the_crash(order: Order, flow_run: FlowRun, state: State[Any]) 
     await alerts.sent()
 
 
-def _free_the_gpus_and_save(order: Order) -> None:
-    recipe, secrets = with_blocks(order.load())
-    # Stopping needs no parser flags and no key, and never touches a live run's server.
+async def stop_its_server(
+    flow: Flow[..., Any] | None, flow_run: FlowRun, state: State[Any]
+) -> None:
+    """All that an evaluation can leave behind."""
+    if not flow_run.parameters.get("urls"):
+        order = Order(recipe=flow_run.parameters["recipe"])
+        await asyncio.to_thread(lambda: _free_the_gpus(with_blocks(order.load())[0]))
+
+
+def _free_the_gpus(recipe: Recipe) -> None:
+    """Stopping needs no parser flags and no key, and never touches a live run's server."""
     site = site_for(recipe, PLAIN, "")
     if site and site.down():
         logger.warning(
             "Stopped the server%s that a killed run left behind.", "s" * (site.replicas > 1)
         )
+
+
+def _free_the_gpus_and_save(order: Order) -> None:
+    recipe, secrets = with_blocks(order.load())
+    _free_the_gpus(recipe)
     with suppress(DraftsetError):  # the journal keeps them for the next run here
         store = Store(output_of(recipe, secrets))
         if not store.folder.is_local and store.lease().holder() is None:
@@ -86,3 +100,7 @@ def keep_our_message(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any])
 
 
 HOOKS: dict[str, Any] = {"on_crashed": [tidy_up], "on_cancellation": [tidy_up, keep_our_message]}
+EVALUATION_HOOKS: dict[str, Any] = {
+    "on_crashed": [stop_its_server],
+    "on_cancellation": [stop_its_server, keep_our_message],
+}

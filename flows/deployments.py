@@ -43,6 +43,7 @@ def schedules_of(recipe: Recipe, path: Path) -> Schedules:
         "regenerate": _schedule(recipe, "cron", path),
         "rerun": None,
         "check": _schedule(recipe, "check_cron", path) if has_servers else None,
+        "evaluate": None,
     }
 
 

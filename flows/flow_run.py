@@ -26,7 +26,7 @@ from draftset.tasks.states import final_state
 
 async def conduct(flow: Flow, order: Order) -> State[Any]:
     brake, artifacts, alerts = Brake(), Artifacts(flow_run.id), Alerts(order, flow_run.ui_url)
-    with stopping_on_request(brake), logging_to(_prefect_handler()):
+    with stopping_on_request(brake), logging_to(prefect_handler()):
         try:
             await alerts.load()
             run = await brake.guard(asyncio.to_thread(_open, order, brake))
@@ -39,6 +39,10 @@ async def conduct(flow: Flow, order: Order) -> State[Any]:
             summary.log()
         alerts.send_ending(summary)
         await asyncio.gather(artifacts.close_with(summary), alerts.sent())
+    return ending(summary)
+
+
+def ending(summary: Summary) -> State[Any]:
     if not summary.has_failed:
         _keep_the_last_line_calm()
     failure = summary.failure
@@ -57,7 +61,7 @@ def _open(order: Order, brake: Brake) -> Run:
     return Run(order, *with_blocks(order.load()), brake=brake)
 
 
-def _prefect_handler() -> logging.Handler:
+def prefect_handler() -> logging.Handler:
     handler = APILogHandler(logging.INFO)
     handler.addFilter(lambda _: flow_run.id is not None)  # not from threads outside the run
     return handler

@@ -9,7 +9,8 @@ from prefect.runtime import deployment
 from pydantic import Field
 
 from draftset.flows.check import check as check_servers
-from draftset.flows.crash_hook import HOOKS
+from draftset.flows.crash_hook import EVALUATION_HOOKS, HOOKS
+from draftset.flows.evaluation_run import conduct_evaluation
 from draftset.flows.flow_run import conduct
 from draftset.flows.pilot import pilot as try_a_little
 from draftset.flows.regenerate import regenerate as generate_and_publish
@@ -55,6 +56,27 @@ async def check(recipe: str) -> State[Any]:
         recipe: The recipe's file, on the machine that does the run.
     """
     return await conduct(check_servers, _order(recipe, action="check"))
+
+
+@flow(name="draftset-evaluate", persist_result=False, **EVALUATION_HOOKS)
+async def evaluate(
+    recipe: str,
+    urls: list[str] = [],  # noqa: B006 (None would make the form a choice of types)
+    sources: list[str] = [],  # noqa: B006
+    limit: Annotated[int, Field(ge=0)] = 0,
+) -> State[Any]:
+    """Measure a draft's acceptance length slice by slice, or compare drafts.
+
+    Args:
+        recipe: The recipe's file, on the machine that does the run.
+        urls: Servers that decode with a draft. The others are compared with the first.
+            Leave it empty for the recipe's own.
+        sources: Files, folders, globs, URLs or Hub ids to take prompts from. A path is relative
+            to the recipe. Leave it empty for the latest release's validation prompts.
+        limit: How many conversations to take from each dataset. 0 means 200 of a release's, and
+            1,000 of a source's.
+    """
+    return await conduct_evaluation(_order(recipe), urls, sources, limit or None)
 
 
 def _order(recipe: str, **asked: Any) -> Order:

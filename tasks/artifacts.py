@@ -47,7 +47,7 @@ class Artifacts:
         run = self._run
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_CALL_SECONDS):
-                await self._post("summary", pages.summary(summary))
+                await self.post("summary", pages.summary(summary))
                 if run:
                     await self._post_progress(run)
             async with asyncio.timeout(3 * _LAST_CALL_SECONDS):
@@ -63,7 +63,7 @@ class Artifacts:
     async def _post_progress(self, run: Run) -> None:
         if run.order.action == "generate":
             page = pages.progress(run.state, time.time(), run.recipe.schedule.timezone)
-            await self._post("progress", page)
+            await self.post("progress", page)
             await self._post_servers(run)
 
     async def _post_servers(self, run: Run) -> None:
@@ -73,22 +73,22 @@ class Artifacts:
             self._servers = states, time.time()
         if self._servers:
             page = pages.servers(*self._servers, run.recipe.schedule.timezone, bool(states))
-            await self._post("servers", page)
+            await self.post("servers", page)
             self._servers = self._servers if states else None
 
     async def _post_findings(self, run: Run) -> None:
         if run.results.ledgers and "prompts" not in self._shown:
             selections = [ledger.selection for ledger in run.results.ledgers.values()]
-            await self._post("prompts", pages.prompts(selections))
+            await self.post("prompts", pages.prompts(selections))
         if run.results.checkups and "probes" not in self._shown:
-            await self._post("probes", pages.probes(run.results.checkups))
+            await self.post("probes", pages.probes(run.results.checkups))
         for name, key in gate_keys(list(run.state.accounts)).items():
             if key not in self._shown:
                 about = name, run.state.accounts[name], run.commands, not run.order.files
                 page = await asyncio.to_thread(pages.gates, *about)
-                await self._post(key, page)
+                await self.post(key, page)
 
-    async def _post(self, key: str, page: pages.Page) -> None:
+    async def post(self, key: str, page: pages.Page) -> None:
         """A run has one artifact of each key, also after it was resumed in another process."""
         content: dict[str, Any] = {"data": page.data, "description": page.card}
         kind = "markdown" if isinstance(page.data, str) else "progress"

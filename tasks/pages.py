@@ -130,6 +130,12 @@ def gates(name: str, account: Account, commands: Commands, can_rerun: bool) -> P
     return Page(cards[outcome], "\n\n".join(parts))
 
 
+def report(card: str, parts: Iterable[str | Sequence[Sequence[str]]]) -> Page:
+    """Each part is a paragraph, or a table whose first row is its headings."""
+    drawn = (_text(each) if isinstance(each, str) else _table(each[0], each[1:]) for each in parts)
+    return Page(_text(card), "\n\n".join(drawn))
+
+
 def _when(moment: float, timezone: str) -> str:
     return f"{datetime.fromtimestamp(moment, ZoneInfo(timezone)):%H:%M:%S %Z on %d %b}"
 

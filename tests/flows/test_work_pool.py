@@ -21,6 +21,7 @@ def test_its_schedules_are_the_nightly_recipes():
     assert {each["name"]: each.get("schedules") for each in deployments} == {
         "nightly-regenerate": [{"cron": schedule.cron, "timezone": schedule.timezone}],
         "nightly-rerun": None,
+        "nightly-evaluate": None,
         "nightly-check": [{"cron": schedule.check_cron, "timezone": schedule.timezone}],
     }
 

@@ -37,16 +37,6 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Measure a draft's acceptance length slice by slice, or compare drafts."""
-    import asyncio
+    from draftset.cli.evaluation_runner import evaluate_and_print
 
-    from draftset.cli.arguments import resolved
-    from draftset.evaluation.evaluation import Evaluation
-    from draftset.flows.evaluate import evaluate as flow
-    from draftset.generation.brake import Brake
-    from draftset.pipeline.conductor import Conductor
-    from draftset.recipe.loading import load_recipe
-
-    settings = resolved(load_recipe(recipe))
-    evaluation = Evaluation(*settings, url or [], dataset or [], limit, Path.cwd())
-    result = asyncio.run(flow(evaluation, Conductor(Brake())))
-    print(result.model_dump_json(indent=1))
+    evaluate_and_print(recipe, url or [], dataset or [], limit, as_json=as_json)

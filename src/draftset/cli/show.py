@@ -70,9 +70,10 @@ def _matching(
 
 
 def _heading(attempt: Attempt, reason: str) -> Text:
+    of = f"{attempt.dataset} [{attempt.variant}]" if attempt.variant else attempt.dataset
     reply = attempt.reply
     return Text.assemble(
-        safe(f"{attempt.dataset} {attempt.sample_id} turn {attempt.turn}: ", "bold"),
+        safe(f"{of} {attempt.sample_id} turn {attempt.turn}: ", "bold"),
         safe(f"rejected, {reason}", "red") if reason else safe("kept", "green"),
         f" ({len(reply.prompt_ids):,} + {len(reply.output_ids):,} tokens, {reply.finish_reason})",
     )

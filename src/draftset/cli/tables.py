@@ -21,16 +21,19 @@ _STAGE_COLOURS = {Stage.IN_USE: "green", Stage.AWAY: "red", Stage.LEAVING: "yell
 class Table:
     """A name is never broken: where it would not fit beside its numbers, it stands above them."""
 
-    def __init__(self, headings: list[str], rows: dict[str, list[str | Text]]) -> None:
+    def __init__(
+        self, headings: list[str], rows: dict[str, list[str | Text]], corner: str = "Dataset"
+    ) -> None:
         self._headings = headings
         self._rows = rows
+        self._corner = corner
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         columns = zip(self._headings, *self._rows.values(), strict=True)
         widths = [max(map(len, column)) + 1 for column in columns]
-        if sum(widths) + len(widths) + len("Dataset") <= options.max_width:
+        if sum(widths) + len(widths) + len(self._corner) <= options.max_width:
             widths = [width + 1 for width in widths]
-        names = max(cell_len(name) for name in ("Dataset", *self._rows))
+        names = max(cell_len(name) for name in (self._corner, *self._rows))
         room = max(0, min(names, options.max_width - sum(widths)))
 
         def line(name: str, cells: list[str] | list[str | Text], style: str = "") -> Iterator[Text]:
@@ -43,7 +46,7 @@ class Table:
                 text.append(" " * (width - len(cell))).append(cell)
             yield text
 
-        yield from line("Dataset" if room >= len("Dataset") else "", self._headings, "bold")
+        yield from line(self._corner if room >= len(self._corner) else "", self._headings, "bold")
         yield Text("─" * min(options.max_width, room + sum(widths)))
         for name, cells in self._rows.items():
             yield from line(name, cells)

@@ -15,7 +15,9 @@ from draftset.evaluation.statistics import Array, Interval, Ratio, interval, p_v
 _Group: TypeAlias = tuple[int, ...]
 
 _WEAKEST = 5
+_WEAK = 0.99  # of the whole
 _FEWEST_TO_BE_WEAK = 5  # conversations
+_FEWEST_TO_DIFFER = 6  # fewer can never stand out, and would only raise the bar for the others
 
 
 class Analysis:
@@ -57,7 +59,9 @@ class Analysis:
             for group in self._figures[0]
         }
         real = real_ones({key: p for key, p in p_values.items() if key[1] == self._all})
-        real |= real_ones({key: p for key, p in p_values.items() if key[1] != self._all})
+        sizes = {group: each.conversations for group, each in self._figures[0].items()}
+        slices = {g for g, size in sizes.items() if g != self._all and size >= _FEWEST_TO_DIFFER}
+        real |= real_ones({key: p for key, p in p_values.items() if key[1] in slices})
 
         def difference(server: int, group: _Group) -> Difference:
             ours, first = self._pooled(server, group), self._pooled(0, group)
@@ -77,7 +81,9 @@ class Analysis:
         """The lowest of those below the whole. One that is too small may be low by chance."""
         figures = self._figures[server]
         whole = figures[self._all].acceptance_length
-        first_named = {group: each for each, group in reversed(self._groups.items())}
+        # Of the names for one group of requests, the first whose share is known.
+        names = sorted(self._groups, key=lambda each: _share(each, shares) is None)
+        first_named = {self._groups[each]: each for each in reversed(names)}
         weak = [
             Weakness(
                 dimension=each.dimension,
@@ -88,7 +94,7 @@ class Analysis:
             )
             for group, each in first_named.items()
             if figures[group].conversations >= _FEWEST_TO_BE_WEAK
-            and figures[group].acceptance_length < whole
+            and figures[group].acceptance_length < _WEAK * whole
         ]
         return sorted(weak, key=lambda each: each.acceptance_length)[:_WEAKEST]
 
@@ -129,6 +135,9 @@ def _of_a_length(bounds: Interval | None) -> Interval | None:
 
 
 def _share(each: Slice, shares: Mapping[Slice, float]) -> float | None:
-    """A release has no categories, and may hold another source's kind of prompt under any name."""
-    is_told = shares and each.dimension not in ("datasets", "categories")
+    """A release may hold a source's kind of prompt under any name, so a name that it lacks tells
+    nothing. It has no categories, but a dataset may be called after one."""
+    if each.dimension in ("datasets", "categories"):
+        return shares.get(Slice("datasets", each.name))
+    is_told = any(other.dimension == each.dimension for other in shares)
     return shares.get(each, 0 if is_told else None)

@@ -18,6 +18,8 @@ from draftset.evaluation.passes import Passes
 from draftset.evaluation.prompts import Prompts, Talk
 from draftset.evaluation.released import shares_of, validation_prompts
 from draftset.evaluation.result import Comparison, Result, ServerResult, Source
+from draftset.evaluation.saving import save
+from draftset.evaluation.slices import Slice
 from draftset.evaluation.sources import source_prompts, sources_named
 from draftset.evaluation.target import Target
 from draftset.generation.sockets import sockets_for_each
@@ -72,6 +74,7 @@ class Evaluation:
         self._model = Model(recipe)
         self._exits = AsyncExitStack()
         self._prompts: dict[str, Prompts] = {}
+        self._shares: dict[Slice, float] = {}
         self._keys: list[tuple[str, str]] = []  # each server's URL and API key
         self._targets: list[Target] = []
         self._passes: Passes | None = None
@@ -92,6 +95,8 @@ class Evaluation:
 
     async def prompts(self) -> None:
         self._prompts = await asyncio.to_thread(self._read_prompts)
+        if self._release:  # now, since a nightly run may prune it while we measure
+            self._shares = await asyncio.to_thread(shares_of, self._release, self._model)
 
     async def server_up(self) -> None:
         settings = self._recipe.server
@@ -150,7 +155,7 @@ class Evaluation:
         await self._exits.aclose()
 
     async def report(self) -> Result:
-        return await asyncio.to_thread(self._result)
+        return await asyncio.to_thread(lambda: save(self._result(), self._output))
 
     def _read_prompts(self) -> dict[str, Prompts]:
         recipe, model = self._recipe, self._model
@@ -159,9 +164,15 @@ class Evaluation:
                 self._release, recipe, model, self._limit or _VALIDATION_LIMIT
             )
         limit = self._limit or _SOURCE_LIMIT
+        for name in (name for name, each in self._sources.items() if each.dataset):
+            logger.warning(
+                "%s is a dataset of the recipe. A draft that was trained on it will look better "
+                "than it is.",
+                name,
+            )
         return {
-            name: source_prompts(name, settings, recipe, model, self._output, limit)
-            for name, settings in self._sources.items()
+            name: source_prompts(name, given, recipe, model, self._output, limit)
+            for name, given in self._sources.items()
         }
 
     def _expected(self) -> Expected:
@@ -198,7 +209,6 @@ class Evaluation:
                 lines.append(f"{target.url}: {', '.join([*reasons, *errors]) or 'all sound'}")
             raise DraftsetError("\n  ".join(lines))
         analysis = Analysis(passes.measured, seed)
-        shares = shares_of(release, self._model) if release else {}
         servers = [
             ServerResult(
                 url=target.url,
@@ -207,7 +217,8 @@ class Evaluation:
                 cut=tally.cut,
                 left_out=dict(tally.left_out.most_common()),
                 errors=dict(tally.errors.most_common(_ERRORS_TOLD)),
-                weakest=analysis.weakest(place, shares),
+                went_away=target.is_gone,
+                weakest=analysis.weakest(place, self._shares),
                 **analysis.figures(place),
             )
             for place, (target, tally) in enumerate(zip(self._targets, passes.tallies, strict=True))
@@ -223,11 +234,15 @@ class Evaluation:
             prompts="sources" if self._sources else "validation",
             sources={
                 name: Source(
-                    conversations=e.conversations, available=e.available, skipped=e.skipped
+                    conversations=e.conversations,
+                    available=e.available,
+                    skipped=e.skipped,
+                    temperatures=sorted({job.sampling.values["temperature"] for job in e.jobs}),
                 )
                 for name, e in self._prompts.items()
             },
             requests_sent=passes.sent,
+            prompts_unsent=self.progress[1] - passes.jobs_done,
             seed=seed,
             created=datetime.now(UTC).replace(microsecond=0),
         )

@@ -36,8 +36,9 @@ async def one_replica(
             )
         logger.info("%s", site.describe().partition("\n\n")[0])
         started = _Started(site, clock)
+        starting = asyncio.create_task(asyncio.to_thread(started.start))
         try:
-            await asyncio.to_thread(started.start)
+            await asyncio.shield(starting)
             await started.healthy(settings.start_timeout)
             watcher = asyncio.create_task(started.keep_looking())
             try:
@@ -45,6 +46,7 @@ async def one_replica(
             finally:
                 watcher.cancel()
         finally:
+            await asyncio.wait([starting])  # or it would come up after we have stopped it
             if not lease.holder() and site.down():  # a run that began meanwhile has taken it over
                 logger.info("Stopped the server.")
 

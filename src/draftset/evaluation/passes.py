@@ -13,6 +13,7 @@ from draftset.evaluation.slices import Slice, slices_of
 from draftset.evaluation.target import Answer, Request, Target
 from draftset.families.family import Family
 from draftset.families.tokenizer import TemplateError
+from draftset.ledger.turns import with_instruction
 from draftset.records import Attempt, Reply
 from draftset.servers.engine import Fault
 
@@ -50,12 +51,18 @@ class Passes:
         self._clock = clock
         self._to_time: dict[int, Request] = {}
 
+    @property
+    def _has_lost_a_server(self) -> bool:
+        return any(each.is_gone for each in self._targets)
+
     async def measure(self, jobs: list[Released | Talk], width: int, seed: int) -> None:
         """In a shuffled order, so that what is measured before a server goes away is a sample."""
         waiting = enumerate(sorted(jobs, key=lambda job: rank(job.conversation, seed)))
 
         async def work() -> None:
             for place, job in waiting:
+                if self._has_lost_a_server:
+                    return
                 if isinstance(job, Released):
                     request = Request(job.sampling.call([], []), job.prompt_ids)
                     self._count(place, job, job.slices, request, await self._ask(request))
@@ -72,14 +79,14 @@ class Passes:
         rounds: list[list[Answer]] = []
         until = self._clock.monotonic() + _TIMED_SECONDS * len(self._targets)
         for _, (call, prompt_ids) in sorted(self._to_time.items()):
+            if self._has_lost_a_server or self._clock.monotonic() > until:
+                break
             call = replace(call, max_tokens=min(call.max_tokens, _TIMED_TOKENS))
             answers = [
                 await e.ask(Request(call, prompt_ids), _TIMED_SECONDS) for e in self._targets
             ]
             if not any(answer.reason for answer in answers):
                 rounds.append(answers)
-            if self._clock.monotonic() > until:
-                break
         speeds: list[float | None] = [
             sum(len(each.reply.output_ids) for each in own) / sum(each.seconds for each in own)
             for own in zip(*rounds, strict=True)
@@ -91,7 +98,10 @@ class Passes:
         previous: Attempt | None = None
         leader = place % len(self._targets)
         while True:
-            call = talk.sampling.call(talk.turns.messages(previous, self._family), talk.tools)
+            messages = talk.turns.messages(previous, self._family)
+            if talk.sampling.instruction and previous is None:
+                messages = with_instruction(messages, talk.sampling.instruction)
+            call = talk.sampling.call(messages, talk.tools)
             try:
                 request = await self._targets[leader].request_for(call)
             except (TemplateError, Fault, TimeoutError) as error:
@@ -102,7 +112,9 @@ class Passes:
                 return
             answers = await self._ask(request)
             tokens = len(answers[0].reply.prompt_ids)
-            slices = slices_of(talk.dataset, call.thinking, tokens, talk.language, talk.category)
+            slices = slices_of(
+                talk.dataset, talk.variant, talk.category, call.thinking, tokens, talk.language
+            )
             self._count(place, talk, slices, request, answers)
             reply, reason, _ = answers[leader]
             called = [each.name for each in reply.view.tool_calls]

@@ -29,6 +29,7 @@ class Talk(NamedTuple):
     tools: list[Tool]
     sampling: Sampling
     dataset: str
+    variant: str
     category: str
     language: str
 

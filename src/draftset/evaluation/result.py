@@ -38,6 +38,7 @@ class Difference(BaseModel):
 
 class BySlice(BaseModel, Generic[T]):
     datasets: dict[str, T] = {}
+    variants: dict[str, T] = {}
     categories: dict[str, T] = {}
     thinking: dict[str, T] = {}
     context: dict[str, T] = {}
@@ -68,6 +69,7 @@ class ServerResult(BySlice[Figures], Figures):
     cut: int  # replies that count, and that ended at `max_tokens`
     left_out: dict[str, int]  # its own replies that do not count, by the reason
     errors: dict[str, int]  # the commonest, of those that failed
+    went_away: bool  # and ended the evaluation
     weakest: list[Weakness]
 
 
@@ -80,6 +82,7 @@ class Source(BaseModel):
     conversations: int
     available: int  # before the limit
     skipped: dict[str, int]  # rows, by the reason
+    temperatures: list[float]
 
 
 class Result(BaseModel):
@@ -90,6 +93,7 @@ class Result(BaseModel):
     prompts: Literal["validation", "sources"]
     sources: dict[str, Source]
     requests_sent: int  # to each server
+    prompts_unsent: int  # because a server went away
     seed: int
     created: datetime
-    page: str | None = None
+    page: str | None = None  # None if it could not be saved

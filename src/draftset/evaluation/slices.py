@@ -3,10 +3,13 @@ reply to it falls in the same ones."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Dimension: TypeAlias = Literal["datasets", "categories", "thinking", "context", "languages"]
+Dimension: TypeAlias = Literal[
+    "datasets", "variants", "categories", "thinking", "context", "languages"
+]
 
 TITLES: dict[Dimension, str] = {
     "datasets": "Dataset",
+    "variants": "Variant",
     "categories": "Category",
     "thinking": "Thinking",
     "context": "Prompt tokens",
@@ -34,10 +37,11 @@ class Slice(NamedTuple):
 
 
 def slices_of(
-    dataset: str, thinking: bool, prompt_tokens: int, language: str, category: str = ""
+    dataset: str, variant: str, category: str, thinking: bool, prompt_tokens: int, language: str
 ) -> list[Slice]:
     return [
         Slice("datasets", dataset),
+        *([Slice("variants", f"{dataset}: {variant}")] if variant else []),
         *([Slice("categories", category)] if category else []),
         Slice("thinking", "on" if thinking else "off"),
         Slice("context", CONTEXTS[sum(prompt_tokens > most for most in _CONTEXTS)]),

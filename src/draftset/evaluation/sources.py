@@ -1,17 +1,21 @@
 """Prompts from any source that a recipe could name, such as a benchmark."""
 
 import heapq
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from draftset.errors import InputError
 from draftset.evaluation.prompts import Prompts, Released, Talk, rank
 from draftset.ledger.turns import turns_of
+from draftset.ledger.variants import LOTS, lot_of
 from draftset.model import Model
+from draftset.prompts.aliases import column_name
 from draftset.prompts.contamination import EvaluationPrompts
 from draftset.prompts.criteria import Criteria
-from draftset.prompts.language import language_of
+from draftset.prompts.language import language_of_questions
 from draftset.prompts.prepare import naming
 from draftset.prompts.reading import Reading, RowCounts, read_located
 from draftset.prompts.screening import Screen
@@ -27,21 +31,33 @@ from draftset.storage import Folder
 _CATEGORY_CHARS = 60
 
 
-def sources_named(sources: list[str], recipe: Recipe, base: Path) -> dict[str, DatasetSettings]:
-    """One that the recipe lists under `decontaminate` is read as it says there."""
+class Given(NamedTuple):
+    """A source, and the recipe's dataset that has it too, if one does."""
+
+    settings: DatasetSettings
+    dataset: str = ""
+
+
+def sources_named(sources: list[str], recipe: Recipe, base: Path) -> dict[str, Given]:
+    """One that the recipe lists, as a dataset or under `decontaminate`, is read as it says."""
     if not all(sources):
         raise InputError("--dataset is empty. Give a file, folder, glob, URL or Hub id.")
     anchor_paths({"datasets": (anchored := named(sources))}, base)
-    known = {each.source: each.model_dump() for each in reversed(recipe.decontaminate)}
+    known = [
+        *(Given(each, n) for n, each in recipe.datasets.items() if n not in recipe.recorded),
+        *(Given(DatasetSettings.model_validate(e.model_dump())) for e in recipe.decontaminate),
+    ]
     return {
-        printable(name): DatasetSettings.model_validate(known.get(source, source))
+        printable(name): next((each for each in known if each.settings.source == source), None)
+        or Given(DatasetSettings.model_validate(source))
         for name, source in anchored.items()
     }
 
 
 def source_prompts(
-    name: str, settings: DatasetSettings, recipe: Recipe, model: Model, output: Folder, limit: int
+    name: str, given: Given, recipe: Recipe, model: Model, output: Folder, limit: int
 ) -> Prompts:
+    settings = given.settings
     counts = RowCounts(settings.source)
     with naming(name):
         usable = _usable(settings, model, output, counts)
@@ -50,13 +66,33 @@ def source_prompts(
         if not taken:
             examples = "".join(f"\n  {line}" for line in counts.examples)
             raise InputError(f"none of the {counts.read:,} rows can be used.{examples}")
-    sampling = model.sampling(recipe.sampling)
-    jobs: list[Released | Talk] = [
-        Talk(each.digest, turns, each.tools, sampling, name, category, _language(each))
-        for each, category in taken
-        for turns in turns_of(each, settings)
-    ]
+    samplings = model.variants.get(given.dataset) or {
+        "": model.samplings.get(given.dataset) or model.sampling(recipe.sampling)
+    }
+    jobs: list[Released | Talk] = []
+    for each, category in taken:
+        variant, language = _variant_of(each, settings), _language(each)
+        jobs += [
+            Talk(
+                each.digest,
+                turns,
+                each.tools,
+                samplings[variant],
+                name,
+                variant,
+                category,
+                language,
+            )
+            for turns in turns_of(each, settings)
+        ]
     return Prompts(len(taken), counts.read - counts.skipped.total(), jobs, dict(counts.skipped))
+
+
+def _variant_of(conversation: Conversation, settings: DatasetSettings) -> str:
+    if not (variants := [each for each in settings.variants if each.share]):
+        return ""
+    ends = list(accumulate(each.share for each in variants))
+    return variants[bisect(ends, lot_of(conversation) / LOTS * ends[-1])].label
 
 
 def _usable(
@@ -86,9 +122,9 @@ def _usable(
 
 
 def _category(row: dict[str, Any]) -> str:
-    value = row.get("category")
+    value = next((cell for name, cell in row.items() if column_name(name) == "category"), None)
     return printable(str(value).strip()[:_CATEGORY_CHARS]) if isinstance(value, str | int) else ""
 
 
 def _language(conversation: Conversation) -> str:
-    return language_of(next(m["content"] for m in conversation.messages if m["role"] == "user"))
+    return language_of_questions(m["content"] for m in conversation.messages if m["role"] == "user")

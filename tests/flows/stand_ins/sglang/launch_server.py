@@ -8,7 +8,7 @@ from pathlib import Path
 parser = argparse.ArgumentParser()
 for flag in ("--model-path", "--served-model-name", "--host", "--port", "--ms-per-token"):
     parser.add_argument(flag)
-for flag in ("--reasoning-parser", "--tool-call-parser"):
+for flag in ("--reasoning-parser", "--tool-call-parser", "--speculative-algorithm"):
     parser.add_argument(flag)
 flags = parser.parse_args()
 
