@@ -35,7 +35,7 @@ os.execv({python!r}, [{python!r}, "-m", "tests.rig.scripted", *flags])
 
 @pytest.fixture(autouse=True)
 def short_pauses(project):
-    project.clock = Clock(longest_retry_pause=0.2)
+    project.clock = Clock(longest_retry_pause=0.2, tick=0.1)
 
 
 @pytest.fixture

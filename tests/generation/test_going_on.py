@@ -10,7 +10,7 @@ import draftset.flows.regenerate  # noqa: F401  imported in a test, Prefect woul
 from draftset.clock import Clock
 from draftset.errors import StopCause, Stopped
 from draftset.generation.ceiling import set_throttle
-from tests.generation.test_steering import until
+from tests.generation.waiting import until
 from tests.ledger.talking import supervised
 from tests.reliability import doomed
 from tests.rig.project import wait_for

@@ -5,6 +5,7 @@ import pytest
 from draftset.clock import Clock
 from draftset.flows.regenerate import regenerate
 from draftset.pipeline.conductor import Conductor
+from tests.generation.waiting import hangs, with_deadline
 from tests.ledger.talking import answer, row, user
 
 pytestmark = pytest.mark.slow
@@ -47,11 +48,13 @@ async def test_a_refreshed_conversation_stands_in_only_once_it_is_whole_and_soun
     await project.run_flow(refresh=1)
     assert project.rows() == first
     server.rule("three", fault="hang", times=1)
-    summary = await night(project.set(schedule={"max_duration": "3s"}), refresh=1)
+    summary = await with_deadline(
+        project, night(project, refresh=1), lambda: hangs(server, "three")
+    )
     assert "Stopped at the deadline" in summary.text and not summary.alert
     assert project.publish() and project.rows() == first
     server.forget()
-    await project.set(schedule=None).run_flow()
+    await project.run_flow()
     assert asked(server) == ["question three"]
     assert len(project.rows()) == 3 and not any(each in first for each in project.rows())
 
@@ -72,12 +75,16 @@ async def test_a_cut_refresh_stands_in_only_if_it_costs_no_turn(project, server)
 
 async def test_the_third_night_in_a_row_without_a_release_alerts(project, server):
     server.rule("question 0", fault="hang")
-    project.set(schedule={"max_duration": "1s"}).prompts("a", 3)
-    alerts = [(await night(project)).alert for _ in range(3)]
+    project.prompts("a", 3)
+    alerts = []
+    for _ in range(3):
+        server.forget()
+        summary = await with_deadline(project, night(project), lambda: hangs(server, "question 0"))
+        alerts.append(summary.alert)
     assert [bool(each) for each in alerts] == [False, False, True]
     assert "no release for 3 runs" in alerts[-1]
     server.clear_rules()
-    await project.set(schedule=None).run_flow()
+    await project.run_flow()
     assert project.live_run.state.runs_without_release == 0
 
 

@@ -11,6 +11,7 @@ from draftset.clock import Clock
 from draftset.errors import DraftsetError
 from draftset.servers.connection import Connection
 from tests.contract.wire import Wire
+from tests.generation.waiting import with_deadline
 from tests.rig import TINY_KIMI
 from tests.rig.project import wait_for
 
@@ -56,12 +57,14 @@ async def test_its_rejects_are_made_again_by_the_next_run_if_this_one_is_stopped
     good, bad = scripted(ms_per_token=4), scripted(ms_per_token=4)
     bad.rule("question", skip_reasoning=True)
     attach(project, good, bad)
-    project.set(schedule={"max_duration": "5s"}).prompts("a", 600)
-    await project.generate()
+    project.prompts("a", 600)
+    assert await with_deadline(
+        project, project.generate(), lambda: good.requests() and project.live_run.results.notices
+    )
     assert project.live_run.results.notices
     attach(project, good)
     good.set(ms_per_token=0)
-    await project.set(schedule=None).run_flow()
+    await project.run_flow()
     assert len(project.rows()) == 600
 
 

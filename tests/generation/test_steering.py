@@ -6,8 +6,10 @@ from collections import Counter
 
 import pytest
 
+from draftset.clock import Clock
 from draftset.errors import DraftsetError, StoppedEarly
 from draftset.generation.ceiling import set_throttle
+from tests.generation.waiting import hangs, until, with_deadline
 from tests.rig import TINY_KIMI
 from tests.rig.scripted import PROBE_QUESTION
 
@@ -17,18 +19,12 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def server(scripted, project):
     server = scripted(slots=8)
-    project.set(server={"urls": [server.url]})
+    project.set(server={"urls": [server.url]}).clock = Clock(tick=0.1)
     return server
 
 
 def asked(server):
     return [each["user"] for each in server.requests() if " question " in each["user"]]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.05)
 
 
 async def test_a_token_budget_takes_the_shortest_prefix_that_fills_it(project, server):
@@ -92,7 +88,7 @@ async def test_a_pause_lets_chat_requests_finish_and_going_on_probes_again(proje
     await until(lambda: not server.stats()["in_flight"])
     before = server.requests()
     assert {each["outcome"] for each in before if " question " in each["user"]} == {"stop"}
-    await asyncio.sleep(1)
+    await asyncio.sleep(4 * project.clock.tick)
     assert len(server.requests()) == len(before)
     server.forget()
     server.set(ms_per_token=1)
@@ -115,13 +111,16 @@ async def test_the_daytime_ceiling_holds(project, server):
 
 async def test_a_deadline_saves_the_work_and_the_next_run_goes_on(project, server):
     server.rule("question 7", fault="hang")
-    project.set(schedule={"max_duration": "3s"}).prompts("a", 30)
-    assert isinstance((await project.generate())["a"], StoppedEarly)
+    project.prompts("a", 30)
+    ended = await with_deadline(
+        project, project.generate(), lambda: len(asked(server)) == 30 and hangs(server, "7")
+    )
+    assert isinstance(ended["a"], StoppedEarly)
     pending = project.accounts()["a"].pending
-    assert pending >= 1
+    assert 1 <= pending < 30
     server.clear_rules()
     server.forget()
-    await project.set(schedule=None).generate()
+    await project.generate()
     assert len(asked(server)) == pending
 
 

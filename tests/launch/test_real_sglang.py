@@ -19,12 +19,19 @@ from tests.rig.sglang import CPU_ARGS, START_TIMEOUT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(START_TIMEOUT + 300)]
 KEY = "-s3cret$%"
+SPAWNING = {"RIG_SPAWN": "1"}  # a forked child would inherit what hides the key from the log
 
 
 def tiny_model_on(version):
     python = str(needs.environment(f"sglang-{version}"))
     args = shlex.join([*CPU_ARGS, "--nccl-port", str(free_port())])
     return {"python": python, "model_path": str(TINY_KIMI), "args": args}
+
+
+@pytest.fixture
+def _no_preflight(monkeypatch):
+    """It imports SGLang once more, and other tests here try it."""
+    monkeypatch.setattr("draftset.launch.process.preflight", lambda box, command: None)
 
 
 def chat(url, key):
@@ -40,7 +47,7 @@ def chat(url, key):
 
 def death_of(launcher):
     while not (told := launcher.death()):
-        time.sleep(2)
+        time.sleep(1)
     return told
 
 
@@ -52,14 +59,14 @@ def assert_reasons_only_for_the_key(url):
 
 
 def test_sglang_launched_over_ssh_keeps_its_key_secret_and_outlasts_the_link(gpu_box, launcher):
-    remote = launcher(ssh=gpu_box.host, api_key=KEY, **tiny_model_on("0.5.9"))
+    remote = launcher(ssh=gpu_box.host, api_key=KEY, env=SPAWNING, **tiny_model_on("0.5.9"))
     url = remote.up()
     gpu_box.link.cut()  # while it loads
     assert remote.death() is None
     gpu_box.link.restore()
     while not answers(f"{url}/health"):
         assert remote.death() is None
-        time.sleep(2)
+        time.sleep(1)
     assert_reasons_only_for_the_key(url)
 
     (record,) = [json.loads(path.read_text()) for path in gpu_box.home.glob("**/servers/*/*.json")]
@@ -76,6 +83,7 @@ def test_sglang_launched_over_ssh_keeps_its_key_secret_and_outlasts_the_link(gpu
     assert not [process for process in family if lives(process.pid)]
 
 
+@pytest.mark.usefixtures("_no_preflight")
 def test_a_schedulers_error_is_shown_and_not_the_traceback_of_its_parent(launcher):
     settings = tiny_model_on("0.5.9")
     settings["args"] += " --numa-node 0 --base-gpu-id 1"  # GPU 1 has no node in the list
@@ -87,6 +95,7 @@ def test_a_schedulers_error_is_shown_and_not_the_traceback_of_its_parent(launche
     assert "EOFError" in local.logs(5) and "EOFError" not in told
 
 
+@pytest.mark.usefixtures("_no_preflight")
 def test_broken_weights_are_named_as_the_cause(launcher, tmp_path):
     weights = shutil.copytree(TINY_KIMI, tmp_path / "weights")
     (weights / "model.safetensors").write_bytes(b"cut")
@@ -101,7 +110,7 @@ def test_a_units_command_line_serves_with_its_parsers_and_its_key(recipe, tmp_pa
     port, path = free_port(), tmp_path / "sglang.service"
     path.write_text(unit_file(recipe(port=port, **tiny_model_on("1.0.1")), KIMI, KEY, "sglang"))
     words, variables = command_and_environment(path)
-    server = Process(words, env=variables | {"SGLANG_API_KEY": KEY})
+    server = Process(words, env=variables | SPAWNING | {"SGLANG_API_KEY": KEY})
     try:
         url = f"http://127.0.0.1:{port}"
         server.wait_until(lambda: answers(f"{url}/health"), START_TIMEOUT, every=0.5)

@@ -89,7 +89,7 @@ async def test_a_host_that_cannot_be_reached_holds_back_no_other(gpu_box, projec
 
 
 @pytest.mark.parametrize("ending", ["request", "deadline", "probe"])
-async def test_no_replica_is_left_running_however_a_run_ends(project, replicas, ending):
+async def test_no_replica_is_left_running_however_a_run_ends(project, replicas, ending, caplog):
     two = replicas(2)
     project.set(schedule={"max_duration": "9h"}).prompts("chat", 2000)
     is_late = False
@@ -105,3 +105,5 @@ async def test_no_replica_is_left_running_however_a_run_ends(project, replicas, 
     with pytest.raises(DraftsetError, match=ending):
         await run
     assert list(project.folder.glob("*.pid")) and two.running() == []
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert str(warnings).count("probe failed") <= 1, "replicas that fail alike are told of once"

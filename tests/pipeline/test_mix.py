@@ -188,6 +188,17 @@ def test_a_source_that_loses_rows_fails_the_shrink_gate_whatever_its_share(proje
     assert "The source of a shrank from 40 to 10" in str(night(project).failure)
 
 
+def test_narrowing_is_no_excuse_for_losing_the_rotated_files_of_a_log(project):
+    (logs := project.folder / "logs").mkdir()
+    (logs / "old.log").write_text(lines(chats(10)))
+    traffic = {"source": "logs", "replies": "recorded", "keep_rotated": True}
+    night(project.set(gates={"shrink": "20%"}, datasets={"traffic": traffic}))
+    (logs / "old.log").unlink()
+    (logs / "new.log").write_text(lines(chats(2, start=10)))
+    summary = night(project.set(datasets={"traffic": {"max_prompt_tokens": 1000}}))
+    assert "shrank from 10 to 2" in str(summary.failure)
+
+
 def test_one_dataset_is_filled_by_itself_and_a_partial_release_says_what_is_missing(
     project, scripted
 ):

@@ -8,6 +8,7 @@ import pytest
 from draftset.clock import Clock
 from draftset.errors import DraftsetError, StopCause, Stopped
 from draftset.gates.account import Account
+from draftset.ledger.variants import ShareHistory
 from tests.exports.reading import lines
 from tests.generation.test_steering import until
 from tests.ledger.talking import supervised, text_of
@@ -19,6 +20,7 @@ from tests.rig.scripted import Scripted
 pytestmark = pytest.mark.slow
 
 USUAL = {"reasoning_parser": "kimi_k2", "reply_tokens": 12, "ms_per_token": 0, "speculative": 0}
+USUAL |= {"context": 32768}
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +111,9 @@ async def test_a_change_of_variants_pays_only_for_the_conversations_that_must_mo
     assert paid == 100 - moved["", "plain"] and 25 < paid < 55
     assert await moves((20, COOL), (60, PLAIN), (20, INSTANT)) == ({}, 0)
 
+    history = ShareHistory.read(project.store)
     split(project, (5, PLAIN), (5, INSTANT), (90, COOL)).plans()  # a dry run decides nothing
+    assert ShareHistory.read(project.store) == history
     split(project, (60, PLAIN), (20, INSTANT), (20, COOL))
     moved, paid = await moves((60, PLAIN), (30, INSTANT), (10, COOL))
     assert moved == {(cool, instant): paid}
@@ -130,6 +134,7 @@ def test_compaction_and_merging_keep_what_three_variants_stand_on(project, serve
     stored = len(asked(server))
 
     fresh = Project(tmp_path / "fresh").set(datasets=project.settings["datasets"])
+    assert dealt(fresh) != dealt(project)
     assert "reuses 60 and generates 0" in command("merge", fresh.recipe, project.output).text
     assert dealt(fresh) == dealt(project)
 
@@ -151,6 +156,14 @@ async def test_a_broken_small_variant_cannot_hide_in_a_sound_dataset(project, se
     server.forget()
     await project.run_flow(only=["a"])
     assert len(asked(server)) == gate.count and len(project.rows()) == 100
+
+
+async def test_a_variant_whose_prompts_are_all_too_long_fails_its_dataset(project, server):
+    server.set(context=2100)
+    project.prompts("a", 30)
+    wordy = {"name": "wordy", "instruction": "why " * 3000}
+    with pytest.raises(DraftsetError, match=r"a lost its variant 'wordy'\. Of \d+: too_long"):
+        await split(project, (70, PLAIN), (30, wordy)).run_flow()
 
 
 async def test_the_tripwire_stops_a_broken_variant_that_the_datasets_limit_would_allow(

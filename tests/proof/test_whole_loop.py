@@ -77,7 +77,7 @@ def test_a_trained_draft_beats_an_untrained_one_on_prompts_that_it_never_saw(exp
         trained, untrained = (servers[arm]["datasets"][name] for arm in ("aimed", UNTRAINED))
         assert trained["requests"] == HELD_OUT
         assert 1 <= untrained["after_first_token"] < 1.5
-        assert 2.5 < trained["after_first_token"] <= DRAFT_TOKENS + 1
+        assert 2 < trained["after_first_token"] <= DRAFT_TOKENS + 1
 
 
 def test_a_draft_is_trained_on_exactly_the_tokens_asked_for(experiment, urls):

@@ -5,7 +5,7 @@
     old, new = sglang.together(Launch("0.5.9"), Launch("1.0.1"))
     behind_router = sglang.router(server.url)
 
-A start costs most of a minute and 2 GB, so servers last for the session and tests share them.
+A start costs a quarter of a minute and 1 GB, so servers last for the session and tests share them.
 Leave them running, and prefer a flag set that another test already uses.
 """
 

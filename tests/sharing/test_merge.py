@@ -19,12 +19,14 @@ from draftset.sharing import intake
 from draftset.store.beginnings import Beginning
 from draftset.store.disowned import Period
 from draftset.store.segments import Segments
-from tests.compatibility.test_stored_outputs import old  # noqa: F401
+from tests.compatibility.conftest import old  # noqa: F401
 from tests.rig import TINY_KIMI
 from tests.rig.project import Project, block_on, command, perform
 from tests.rig.releases import fill_store
 
 pytestmark = pytest.mark.slow
+
+STORED = "v1"  # for the fixture `old`
 
 SERVER = "http://127.0.0.1:30000"
 

@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub import constants
 
 from draftset.release import layout
-from tests.compatibility.test_stored_outputs import HERE
+from tests.compatibility.test_version_1 import HERE
 from tests.release.test_privacy import REJECTED, text_of, with_a_reject
 from tests.rig import TINY_KIMI
 from tests.rig.project import Project, command

@@ -17,11 +17,13 @@ import draftset
 from draftset.pipeline.compaction import rewrite
 from draftset.storage import Folder
 from draftset.store.merging import Merge
-from tests.compatibility.test_stored_outputs import old  # noqa: F401
+from tests.compatibility.conftest import old  # noqa: F401
 from tests.rig.project import block_on, command
 from tests.rig.scripted import Scripted
 
 pytestmark = pytest.mark.slow
+
+STORED = "v1"  # for the fixture `old`
 
 
 @pytest.fixture(scope="module")

@@ -25,11 +25,20 @@ from draftset.families.formats import (
 )
 
 
+class Quirks(NamedTuple):
+    """What a family does that no recipe has to say."""
+
+    uncounted_tokens: int = 0  # they open the reply, and SGLang's count of a prompt leaves them out
+    chat_cuts_after_calls: bool = False  # SGLang's chat stops before the token that ends the turn
+    between_messages: tuple[str, ...] = ()  # sampled where one reply is several messages
+
+
 class _Row(NamedTuple):
     family: Family
     in_template: tuple[str, ...]  # all of these occur in the chat template
     in_name: str  # for a server whose template is out of reach
     model_types: tuple[str, ...] = ()  # in config.json, for a model that may have no template
+    quirks: Quirks | None = None
 
 
 def _parsers(reasoning: str, tools: str, *, vllm: str) -> dict[str, Any]:
@@ -65,6 +74,7 @@ _ROWS = [
         ("<|open|>", "<|sep|>", "<|end_of_msg|>"),
         r"kimi-?k3",
         ("kimi_k3", "kimi_k31"),
+        Quirks(uncounted_tokens=3, chat_cuts_after_calls=True),
     ),
     _Row(
         Family(
@@ -260,6 +270,7 @@ _ROWS = [
         ),
         ("<|channel|>", "<|message|>"),
         r"gpt-oss",
+        quirks=Quirks(between_messages=("<|end|>", "<|start|>assistant")),
     ),
     _Row(
         Family(
@@ -305,9 +316,6 @@ _ROWS = [
 PLAIN = Family(name="plain", instant_sampling={"temperature": 0.7, "top_p": 0.95})
 FAMILIES = {row.family.name: row.family for row in _ROWS} | {PLAIN.name: PLAIN}
 
-# By reasoning parser. One reply of gpt-oss is several messages, so it samples their frame too.
-BETWEEN_MESSAGES = {"gpt-oss": ("<|end|>", "<|start|>assistant")}
-
 
 def family_named(name: str) -> Family:
     if name not in FAMILIES:
@@ -330,10 +338,21 @@ def family_of_name(model_name: str) -> Family | None:
     return next(matches, None)
 
 
+def quirks_of(family: Family) -> Quirks:
+    """A recipe's own family has those of the row whose parser it borrows."""
+    for row in _ROWS:
+        if row.quirks and (
+            family.reasoning_parser == row.family.reasoning_parser
+            or family.tool_call_parser == row.family.tool_call_parser
+        ):
+            return row.quirks
+    return Quirks()
+
+
 def prompt_lengths(family: Family, counted: int) -> tuple[int, ...]:
-    """What a reply's count of prompt tokens may stand for. For Kimi-K3, SGLang leaves out the
-    three that open the reply."""
-    return (counted, counted + 3) if family.tool_call_parser == "kimi_k3" else (counted,)
+    """What a reply's count of prompt tokens may stand for."""
+    uncounted = quirks_of(family).uncounted_tokens
+    return (counted, counted + uncounted) if uncounted else (counted,)
 
 
 def family_without_template(model_name: str, model_type: str | None) -> Family | None:

@@ -8,7 +8,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from draftset.families.table import BETWEEN_MESSAGES
+from draftset.families.table import quirks_of
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message
 
@@ -35,7 +35,7 @@ class Vocabulary(Struct, frozen=True):
 
     @classmethod
     def of(cls, tokenizer: ChatTokenizer) -> Self:
-        phrases = BETWEEN_MESSAGES.get(tokenizer.family.reasoning_parser, ())
+        phrases = quirks_of(tokenizer.family).between_messages
         endings = set(_prompt_endings(tokenizer))
         return cls(
             tokenizer.size,

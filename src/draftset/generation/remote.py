@@ -40,6 +40,7 @@ class RemoteServer(Server):
         super().__init__(endpoint.url, expected.settings.request_timeout, clock)
         self.absence = "It has not been probed yet."
         self.last_checkup: Checkup | None = None  # passed or not
+        self.is_on_trial = False  # if it fails its first probes, whoever launched it says so
         self._endpoint = endpoint
         self._expected = expected
         self._tokenizer = tokenizer
@@ -84,10 +85,13 @@ class RemoteServer(Server):
         super().withdraw(why)
 
     def distrust(self, why: str) -> None:
-        if self.engine is not None:
-            self._away_since = self.clock.monotonic()
         if why != self.absence:
             logger.warning("Not using %s for now. %s", self.name, why)
+        self._go_away(why)
+
+    def _go_away(self, why: str) -> None:
+        if self.engine is not None:
+            self._away_since = self.clock.monotonic()
         self.engine, self.absence = None, why
         self._is_away.set()
 
@@ -118,9 +122,9 @@ class RemoteServer(Server):
                 self._canary.cancel()
 
     def accept(self, checkup: Checkup) -> None:
-        self.last_checkup = checkup
+        is_news, self.last_checkup = self._is_news(checkup), checkup
         if checkup.failure:
-            self.distrust(checkup.failure)
+            (self.distrust if is_news else self._go_away)(checkup.failure)
             self.failed_probe = checkup.is_healthy
         elif self.engine is None and self.clock.monotonic() >= self._barred_until:
             self._checkup, self.is_down, self._load_pause = checkup, False, self.clock.tick
@@ -132,6 +136,13 @@ class RemoteServer(Server):
             engine = self._endpoint.engine(checkup, self._tokenizer, context)
             self.admit(engine, checkup.info.slots, context, self._expected.settings.slots)
             self._confirmed = _Moment(self.clock.now(), self.clock.monotonic())
+
+    def _is_news(self, checkup: Checkup) -> bool:
+        """A failure's words can quote the model, and so differ each time that it is probed."""
+        if self.is_on_trial and not self.was_admitted and checkup.is_healthy:
+            return False
+        last = self.last_checkup
+        return not (last and self.absence == last.failure and _failed(last) == _failed(checkup))
 
     async def count_slots(self, at_most: int) -> None:
         """A burst of short replies, while its load is read."""
@@ -245,3 +256,7 @@ class RemoteServer(Server):
             logger.info("%s passed the probes, and is in use.", self.name)
         else:
             await asyncio.sleep(min(30, 0.5 + (self.clock.monotonic() - self._away_since) / 20))
+
+
+def _failed(checkup: Checkup) -> list[str]:
+    return [probe.name for probe in checkup.probes if probe.outcome == "failed"]

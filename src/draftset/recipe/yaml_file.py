@@ -43,7 +43,8 @@ def _has_colon(key: yaml.Node, value: yaml.Node) -> bool:
     """YAML reads `{instruction: Be brief, please}` as having a second key that is left blank."""
     if value.value != "" or value.start_mark.pointer < key.end_mark.pointer:  # or it is an alias
         return True
-    return ":" in key.end_mark.buffer[key.end_mark.pointer : value.start_mark.pointer]
+    text = key.end_mark.buffer or ""
+    return ":" in text[key.end_mark.pointer : value.start_mark.pointer]
 
 
 class _Reader:

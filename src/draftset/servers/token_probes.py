@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from msgspec import structs
 
+from draftset.families.table import quirks_of
 from draftset.records import Call
 from draftset.servers.chat import Completion
 from draftset.servers.checkup import Expected, Probe
@@ -47,8 +48,7 @@ async def choose_engine(
     wanted = "chat" if family.chat_only else expected.settings.engine
     problem = _no_ids(wanted, expected)
     has_chat = wanted != "native" and bool(completion.prompt_ids and completion.output_ids)
-    # SGLang's chat ends such a reply at its last call, before the token that ends the turn.
-    cuts_calls = family.tool_call_parser == "kimi_k3" and info.backend != "vllm"
+    cuts_calls = quirks_of(family).chat_cuts_after_calls and info.backend != "vllm"
     if has_chat and cuts_calls and expected.needs_tools:
         has_chat, problem = False, _CUTS_CALLS
     needs_their_parser = expected.needs_tools and not family.tool_call_pattern

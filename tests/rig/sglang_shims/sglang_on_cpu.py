@@ -1,5 +1,7 @@
 """Imported through a .pth file by every process of a test SGLang environment."""
 
+import gc
+import multiprocessing
 import os
 import sys
 import types
@@ -20,3 +22,11 @@ for name, value in {
 # PyPI's torchvision is a CUDA build. Beside a CPU torch its C++ ops do not load, and this one
 # module then raises "operator torchvision::nms does not exist". Text models never use those ops.
 sys.modules["torchvision._meta_registrations"] = types.ModuleType("torchvision._meta_registrations")
+
+gc.set_threshold(200_000)  # by default, collecting takes an eighth of the imports' time
+
+# SGLang spawns its scheduler and its detokenizer, and each imports everything again, which is half
+# of a start. So they are forked, but for a test of what a spawned process inherits.
+if "RIG_SPAWN" not in os.environ:
+    multiprocessing.set_start_method("fork", force=True)
+    multiprocessing.set_start_method = lambda method, force=False: None

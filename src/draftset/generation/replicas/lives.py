@@ -195,10 +195,12 @@ class Lives:
 
     def _join(self, life: Life, endpoint: Endpoint) -> Server:
         """One of several goes by its name, as in the table."""
-        if len(self._site.places) == 1:
-            return self._members.join(endpoint)
-        logger.info("%s answers at %s.", life.title, endpoint.url)
-        return self._members.join(endpoint, life.replica.name)
+        name = "" if len(self._site.places) == 1 else life.replica.name
+        if name:
+            logger.info("%s answers at %s.", life.title, endpoint.url)
+        server = self._members.join(endpoint, name)
+        server.is_on_trial = not life.has_served
+        return server
 
     async def _replace_if_hung(self, life: Life, server: Server) -> None:
         """A healthy one that is not trusted is replaced only where the next may land elsewhere."""
