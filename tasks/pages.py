@@ -75,7 +75,7 @@ def prompts(selections: list[Selection]) -> Page:
         counts = f"Of {counted(each.read, 'row')} read, {each.selected:,} selected."
         lines = [counts, *([f"Skipped: {reasons}."] if reasons else []), *each.notes]
         parts += [f"## {_text(each.dataset)}", *map(_text, lines)]
-    card = f"The columns used and left in {counted(len(selections), 'dataset')}."
+    card = f"The columns used and ignored in {counted(len(selections), 'dataset')}."
     return Page(card, "\n\n".join(parts))
 
 

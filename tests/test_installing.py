@@ -69,6 +69,7 @@ def test_an_install_from_a_git_url_runs_against_a_server_without_torch(
 ):
     draftset = install([f"git+{clone.as_uri()}"], tmp_path)
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
+    assert "pip install torch" in sh(draftset, "init", "mine", cwd=tmp_path)
     cli_project.set(server={"urls": [scripted(dialect="0.5.9").url]})
     cli_project.set(output={"exports": ["speculators"]}).prompts("a", 5)
     sh(draftset, "run", cli_project.recipe, cwd=tmp_path, env=os.environ | cli_project.env)

@@ -85,3 +85,9 @@ def test_a_command_speaks_before_it_loads_any_heavy_library(words, tmp_path):
     argv = [sys.executable, "-c", script, *words]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith("Loading") and "ModuleNotFoundError" in done.stderr
+
+
+@pytest.mark.parametrize("group", [[], ["server"]])
+def test_the_list_of_commands_cuts_no_description_short(group):
+    listed = command(*group, "--help").out.partition("Commands:")[2]
+    assert "status" in listed and "..." not in listed

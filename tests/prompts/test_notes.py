@@ -12,7 +12,7 @@ USED = (
     "Columns used: 'Instruction', 'input' as prompt; 'output' as recorded answer; 'ID' as id; "
     "'metadata.tools' as tools."
 )
-LEFT = "Columns left: 'Level', 'hint'."
+LEFT = "Columns ignored: 'Level', 'hint'."
 
 
 def test_the_command_shows_the_columns_used_and_left_over_all_rows():
@@ -24,7 +24,7 @@ def test_the_plan_shows_them_for_each_dataset(project):
     project.prompts("b", [{"x": "Hi", "prompt": "Ho"}], template="{x}")
     said = project.run("--dry-run").out
     assert said.index("a: of 2") < said.index(USED) < said.index(LEFT) < said.index("b: of 1")
-    assert "Columns used: 'x' as prompt.\n  Columns left: 'prompt'." in said
+    assert "Columns used: 'x' as prompt.\n  Columns ignored: 'prompt'." in said
 
 
 def test_calls_to_undeclared_tools_are_reported_and_their_rows_kept(output):

@@ -27,7 +27,7 @@ from draftset.errors import DraftsetError, StoppedEarly
 _INTERRUPTED = 130  # Typer's status for Ctrl-C
 
 app = typer.Typer(
-    help="Make EAGLE-3 training data from a model's own replies.",
+    help="Make training data for speculative-decoding drafts from a model's own replies.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

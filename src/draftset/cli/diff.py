@@ -15,7 +15,7 @@ def diff(
         typer.Argument(help="The same. Without it, the last two releases of OLD are compared."),
     ] = None,
 ) -> None:
-    """Compare two releases: rows, mix, lengths, reasoning share and settings."""
+    """Compare two releases. It covers rows, mix, lengths, reasoning share and settings."""
     from draftset.cli.arguments import output_folder
     from draftset.cli.terminal import printable
     from draftset.release.reader import Release

@@ -36,7 +36,7 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Measure a draft's acceptance length slice by slice, or compare drafts."""
+    """Measure a draft's acceptance length, or compare drafts."""
     from draftset.cli.evaluation_runner import evaluate_and_print
 
     evaluate_and_print(recipe, url or [], dataset or [], limit, as_json=as_json)

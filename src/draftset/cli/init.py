@@ -2,6 +2,7 @@
 
 import shlex
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ _STARTER = ("recipe.yaml", "prompts/questions.csv", "prompts/chats.jsonl")
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
-    """Write a commented recipe and sample prompts that run as they are."""
+    """Write a commented recipe, and sample prompts for it."""
     from draftset.recipe.reference import schema
 
     starter = files("draftset.cli") / "starter"
@@ -27,4 +28,6 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
             print(f"Wrote {path}")
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from error
+    if not find_spec("torch"):
+        print("The recipe runs a small model on this machine, so first:  pip install torch")
     print(f"Next:  draftset run {shlex.quote(str(folder / 'recipe.yaml'))}")

@@ -13,7 +13,7 @@ def status(
     output: OutputArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Say what the live or last run is doing, and which release is the latest."""
+    """Say how the live or last run stands, and name the release."""
     from draftset.cli.arguments import output_folder
     from draftset.cli.status import print_status
 
@@ -41,7 +41,7 @@ def throttle(
         str, typer.Argument(help="Requests per server. 0 pauses; `off` goes back to the recipe's.")
     ],
 ) -> None:
-    """Set a live run's ceiling. No token of the requests in flight is lost."""
+    """Limit or pause a live run's requests. No token of the requests in flight is lost."""
     from draftset.cli.arguments import output_folder
     from draftset.generation.ceiling import set_throttle
     from draftset.store.store import Store

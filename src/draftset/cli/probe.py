@@ -31,7 +31,7 @@ def probe(
         ),
     ] = False,
 ) -> None:
-    """Prove with real requests that a server parses reasoning and tools, and gives token ids."""
+    """Check a server's parsers and token ids with real requests."""
     import asyncio
 
     from rich.console import Console

@@ -29,7 +29,7 @@ def prompts(
         bool, typer.Option(help="Without a header, a table's columns are 1, 2 and so on.")
     ] = True,
 ) -> None:
-    """Print a source's conversations as JSON lines, and on stderr what it skips and uses."""
+    """Print a source's conversations as JSON lines. What it skips and uses goes to stderr."""
     from draftset.prompts.files import ColumnsUnclear
 
     keys = {"config": config, "split": split, "revision": revision, "template": template}

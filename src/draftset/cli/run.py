@@ -143,7 +143,7 @@ def import_(
     ] = None,
     allow_shrink: AllowShrink = False,
 ) -> None:
-    """Rescue replies that an older script saved as text, through the same gates."""
+    """Rescue replies that an older script saved as text. They pass the same gates."""
     _say_at_once()
     from draftset.cli import flow_runner
     from draftset.pipeline.order import Order

@@ -24,7 +24,7 @@ def serve(
         ),
     ] = 4200,
 ) -> None:
-    """Put the recipe in the Prefect UI, and run it on its schedule until stopped."""
+    """Put the recipe in the Prefect UI, and run it on its schedule."""
     import asyncio
 
     from draftset.flows.prefect_server import prefect_api

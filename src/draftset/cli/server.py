@@ -22,7 +22,7 @@ RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe's
 
 @app.command()
 def up(recipe: RecipePath) -> None:
-    """Start the servers and keep them: runs use them and leave them running."""
+    """Start the servers and keep them. Runs use them and leave them running."""
     from draftset.cli.server_status import print_replicas
     from draftset.cli.server_up import bring_up
 
@@ -35,7 +35,7 @@ def up(recipe: RecipePath) -> None:
 
 @app.command()
 def down(recipe: RecipePath) -> None:
-    """Stop the servers, even kept ones or a unit that draftset did not start."""
+    """Stop the servers. That includes kept ones, and a unit that draftset did not start."""
     with _site(_load(recipe)) as site:
         idle = "It was not running." if site.replicas == 1 else "None was running."
         print("Stopped." if site.down(asked=True) else idle)
@@ -85,7 +85,7 @@ def unit(
         typer.Option(help="The account that runs a system unit.", show_default="sglang or vllm"),
     ] = None,
 ) -> None:
-    """Print a systemd unit that starts the server, parser flags included."""
+    """Print a systemd unit for the server, with its parser flags."""
     from draftset.launch.unit_file import unit_file
 
     target = _load(recipe, starts=True)

@@ -11,7 +11,7 @@ def merge(
     output: Annotated[str, typer.Argument(help="The output that gains replies, or its recipe.")],
     other: Annotated[str, typer.Argument(help="The output that is only read, or its recipe.")],
 ) -> None:
-    """Take another output's replies, for the same model, into this one."""
+    """Take another output's replies into this one. Both must be for the same model."""
     from draftset.cli.arguments import is_recipe, output_folder, resolved
     from draftset.cli.flow_runner import order_to_publish
     from draftset.pipeline.run import Run

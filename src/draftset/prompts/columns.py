@@ -50,7 +50,7 @@ class ColumnUse:
         used = "; ".join(f"{listed(names)} as {role}" for role, names in roles.items())
         taken = {*self.used, *(name.partition(".")[0] for name in self.used)}
         left = [written for name, written in self.written.items() if name not in taken]
-        return [f"Columns used: {used or 'none'}.", f"Columns left: {listed(left)}."]
+        return [f"Columns used: {used or 'none'}.", f"Columns ignored: {listed(left)}."]
 
 
 class Columns:

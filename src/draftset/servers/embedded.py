@@ -150,7 +150,7 @@ def _load_model(model_id: str, trust_remote_code: bool) -> Any:
     except ImportError as error:
         raise InputError(
             "The recipe names no server, and the embedded engine needs torch.\n"
-            "  Add a `server` section or --url, or install draftset's `embedded` extra."
+            "  Add a `server` section or --url, or install it:  pip install torch"
         ) from error
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging

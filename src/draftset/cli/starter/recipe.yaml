@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=recipe.schema.json
-# As it stands this runs a small model on this machine, which needs the `embedded` extra.
+# As it stands this runs a small model on this machine, which needs torch.
 
 model:
   id: HuggingFaceTB/SmolLM2-135M-Instruct   # a Hub id or a folder; its tokenizer is loaded here
