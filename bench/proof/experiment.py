@@ -98,7 +98,7 @@ class Experiment:
     def _train(self, arm: str, seed: int) -> None:
         settings, is_trained = self.settings, arm != UNTRAINED
         job = asdict(settings) | {
-            "export": self._export(arm if is_trained else settings.arms[-1]),
+            "export": self._export(arm if is_trained else settings.arms[0]),
             "draft": self.drafts(seed)[arm],
             "steps": max(1, settings.epochs * settings.tokens // settings.step_tokens) * is_trained,
             "dtype": settings.dtype,

@@ -54,11 +54,13 @@ def _write(file: Path, rows: list[dict]) -> None:
 def recipe_of(arm: str, settings: Settings, folder: Path) -> dict:
     shares = GENERIC_MIX if arm == "generic" else {"workload": "100%"}
     replies = "recorded" if arm == "recorded" else "regenerated"
+    # A release may fall a little short of its budget, and only a recorded answer's first
+    # `max_tokens` count. The trainer takes the exact number.
+    spare = 2 if arm == "recorded" else 1.02
     return {
         "model": settings.model,
         "sampling": {"temperature": 0.7, "top_p": 1.0, "max_tokens": settings.max_tokens},
-        # A release may fall a little short of its budget. The trainer takes the exact number.
-        "token_budget": round(settings.tokens * 1.02),
+        "token_budget": round(settings.tokens * spare),
         "datasets": {
             name: {"source": f"{folder}/prompts/{name}.jsonl", "share": share, "replies": replies}
             for name, share in shares.items()

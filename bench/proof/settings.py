@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-ARMS = ("generic", "recorded", "aimed")  # the first is the one that the others are compared with
+ARMS = ("aimed", "generic", "recorded")  # the first is the one that the others are compared with
 UNTRAINED = "untrained"
 WORKLOADS = ("workload", "second")
 DRAFT_TOKENS = 3
@@ -19,7 +19,7 @@ class Settings:
     gpu: bool = False
     arms: tuple[str, ...] = ARMS
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    tokens: int = 16_000
+    tokens: int = 24_000
     held_out: int = 48
     max_tokens: int = 128
     draft_vocab: int = 4096

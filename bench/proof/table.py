@@ -9,7 +9,7 @@ from bench.proof.settings import WORKLOADS
 def table(experiment: Experiment, seeds: int) -> str:
     baseline = experiment.settings.arms[0]
     lines = [
-        f"| Draft | Seed | Workload | Gain on {baseline} | Second workload | Gain on {baseline} |",
+        f"| Draft | Seed | Workload | Less {baseline} | Second workload | Less {baseline} |",
         "|---|--:|---|---|---|---|",
     ]
     results = [json.loads(experiment.result_file(seed).read_text()) for seed in range(seeds)]

@@ -39,9 +39,9 @@ def speculators_options(job: Namespace) -> Namespace:
     return Namespace(**TrainConfig.resolve([str(flag) for flag in flags]).flatten())
 
 
-def rows_within(rows: ArrowDataset, tokens: int) -> list[int]:
+def rows_within(rows: ArrowDataset, tokens: int, of_a_row: int) -> list[int]:
     """How many supervised tokens to take of each row, so that they come to exactly `tokens`."""
-    ends = np.cumsum([int(row["loss_mask"].sum()) for row in rows.data])
+    ends = np.cumsum([min(of_a_row, int(row["loss_mask"].sum())) for row in rows.data])
     if ends[-1] < tokens:
         sys.exit(f"This export has {ends[-1]:,} supervised tokens, and {tokens:,} are needed.")
     return np.diff([0, *ends[ends < tokens], tokens]).tolist()
@@ -64,7 +64,7 @@ def batches(rows: ArrowDataset, taken: list[int], job: Namespace) -> Iterator[li
 def train(draft: Eagle3DraftModel, options: Namespace, job: Namespace) -> dict:
     dtype, export = getattr(torch, job.dtype), Path(job.export)
     rows = ArrowDataset(0, job.export, on_missing="raise", hidden_states_dtype=dtype)
-    taken = rows_within(rows, job.tokens)
+    taken = rows_within(rows, job.tokens, job.max_tokens)  # the evaluation goes no further
     Target(job.model, draft.target_layer_ids, job.device, dtype).store_hidden_states(export)
 
     step_options, _ = draft.get_trainer_kwargs(**vars(options))
