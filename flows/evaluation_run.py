@@ -20,11 +20,10 @@ from draftset.pipeline.order import Order
 from draftset.pipeline.run import as_failure
 from draftset.pipeline.summary import Summary
 from draftset.tasks import pages
-from draftset.tasks.artifacts import Artifacts
+from draftset.tasks.artifacts import LAST_CALL_SECONDS, Artifacts
 from draftset.tasks.conductor import PrefectConductor
 
 _PROGRESS_SECONDS = 5
-_LAST_CALL_SECONDS = 12
 
 
 async def conduct_evaluation(
@@ -52,7 +51,7 @@ async def conduct_evaluation(
         summary.log()
         await artifacts.close_with(summary)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_CALL_SECONDS):
+            async with asyncio.timeout(LAST_CALL_SECONDS):
                 for key, page in reversed(cards.items()):
                     await artifacts.post(key, page)
     return ending(summary)

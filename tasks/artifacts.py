@@ -21,7 +21,7 @@ from draftset.tasks import pages
 logger = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 5
-_LAST_CALL_SECONDS = 12  # Prefect kills a cancelled run after 30 s
+LAST_CALL_SECONDS = 12  # Prefect kills a cancelled run after 30 s
 
 
 class Artifacts:
@@ -46,11 +46,11 @@ class Artifacts:
     async def close_with(self, summary: Summary) -> None:
         run = self._run
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_CALL_SECONDS):
+            async with asyncio.timeout(LAST_CALL_SECONDS):
                 await self.post("summary", pages.summary(summary))
                 if run:
                     await self._post_progress(run)
-            async with asyncio.timeout(3 * _LAST_CALL_SECONDS):
+            async with asyncio.timeout(3 * LAST_CALL_SECONDS):
                 if run:
                     await self._post_findings(run)
 

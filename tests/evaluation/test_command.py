@@ -1,5 +1,6 @@
 """`draftset evaluate`, against the scripted SGLang and vLLM."""
 
+import asyncio
 import json
 import signal
 from itertools import pairwise
@@ -9,6 +10,7 @@ import pytest
 
 from draftset.access import Secrets
 from draftset.clock import Clock
+from draftset.errors import StopCause, Stopped
 from draftset.evaluation import text
 from draftset.evaluation.evaluation import Evaluation
 from draftset.flows.evaluate import evaluate as flow
@@ -17,6 +19,8 @@ from draftset.pipeline.conductor import Conductor
 from draftset.recipe.loading import load_recipe
 from tests.evaluation.conftest import ENGLISH, GERMAN, evaluate, figures, source
 from tests.flows.conftest import launched  # noqa: F401
+from tests.generation.waiting import until
+from tests.prompts.logs import payload, session
 from tests.rig.project import wait_for
 from tests.rig.releases import fill_store
 
@@ -114,12 +118,14 @@ def test_each_variant_is_a_slice_and_is_sampled_its_own_way(project, servers, pr
     terse = {"name": "terse", "instruction": "Be brief.", "sampling": {"temperature": 0.25}}
     variants = [{"share": "50%"}, {"share": "50%", **terse}]
     path = project.prompts("chat", list(map(ENGLISH.format, range(40))), variants=variants)
+    path = path.rename(path.with_stem(name := "file" if prompts == "source" else "chat"))
+    project.set(datasets={"chat": {"source": str(path)}})
     fill_store(project.set(output={"validation": "50%"}))
     project.publish()
     servers[1].rule("Be brief.", speculative=1.5)
     done = evaluate(project, servers[1], sources=[path] * (prompts == "source"), flags=["--json"])
     (server,) = json.loads(done.out)["servers"]
-    assert lengths(server["variants"]) == {"chat: plain": 3, "chat: terse": 1.5}
+    assert lengths(server["variants"]) == {f"{name}: plain": 3, f"{name}: terse": 1.5}
     sent = asked(servers[1], "Please")
     assert {("brief" in e["user"], e["params"]["temperature"]) for e in sent} == {
         (True, 0.25),
@@ -129,6 +135,34 @@ def test_each_variant_is_a_slice_and_is_sampled_its_own_way(project, servers, pr
     share = terse_tokens / sum(sum(row["loss_mask"]) for row in project.rows())
     assert server["weakest"][0]["share_of_release"] == pytest.approx(share)
     assert ("was trained on it" in done.err) == (prompts == "source")
+
+
+def test_a_recorded_log_keeps_its_filters_and_counts_a_session_once(project, servers):
+    calls = [
+        payload(messages, end_user=customer)
+        for customer in ("acme", "gone")
+        for messages in session(f"Please help {customer}", 3)
+    ]
+    path = source(project.folder, calls, "log")
+    traffic = {"source": str(path), "replies": "recorded", "leave_where": {"end_user": "gone"}}
+    project.set(datasets={"traffic": traffic})
+    (server,) = figures(project, servers[1], sources=[path])["servers"]
+    assert (server["conversations"], server["requests"]) == (1, 3)
+    assert asked(servers[1], "acme") and not asked(servers[1], "gone")
+
+
+def test_a_source_is_read_as_decontaminate_says_and_not_as_it_was_trained_on(project, servers):
+    path = source(project.folder, [{"train": "Please train", "test": "Please test"}])
+    trained, held_out = ({"source": str(path), "columns": {"prompt": e}} for e in ("train", "test"))
+    project.set(datasets={"a": trained}, decontaminate=[held_out])
+    figures(project, servers[1], sources=[path])
+    assert {each["user"] for each in asked(servers[1], "Please")} == {"Please test"}
+
+
+def test_other_weights_are_refused_with_no_advice_to_generate_again(project, servers, scripted):
+    other = scripted(speculative=3, weights="second")
+    done = evaluate(project, servers[1], other, sources=[source(project.folder, ["Hello there"])])
+    assert done.status == 1 and "ignore_probes" in done.err and "model.version" not in done.err
 
 
 def test_loops_and_failures_are_told_and_count_for_no_server(project, servers):
@@ -197,6 +231,20 @@ async def test_a_server_that_goes_away_ends_it_with_the_figures_so_far(project, 
     result = await flow(Evaluation(*settings, Clock(longest_retry_pause=0)), Conductor(Brake()))
     assert (result.servers[0].requests, result.servers[0].left_out) == (5, {"failed": 1})
     assert "14 prompts could not be sent" in str(text.failure(result))
+
+
+async def test_a_stop_saves_the_figures_so_far(project, servers):
+    servers[1].rule("Please", after=5, fault="hang")
+    project.set(server={"urls": [servers[1].url], "concurrency": 1})
+    path, brake = source(project.folder, map(ENGLISH.format, range(20))), Brake()
+    settings = load_recipe(project.recipe), Secrets(), [], [str(path)], None, project.folder
+    running = asyncio.create_task(flow(Evaluation(*settings), Conductor(brake)))
+    await until(lambda: len(asked(servers[1], "Please")) == 6)
+    brake.pull(Stopped(StopCause.REQUEST))
+    with pytest.raises(Stopped):
+        await running
+    saved = json.loads(next(Path(project.output).rglob("result.json")).read_text())
+    assert (saved["servers"][0]["requests"], saved["prompts_unsent"]) == (5, 15)
 
 
 def test_an_output_that_cannot_be_written_does_not_lose_the_figures(project, servers):

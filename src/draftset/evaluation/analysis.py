@@ -139,5 +139,7 @@ def _share(each: Slice, shares: Mapping[Slice, float]) -> float | None:
     nothing. It has no categories, but a dataset may be called after one."""
     if each.dimension in ("datasets", "categories"):
         return shares.get(Slice("datasets", each.name))
+    if each.dimension == "variants":
+        return shares.get(each)
     is_told = any(other.dimension == each.dimension for other in shares)
     return shares.get(each, 0 if is_told else None)

@@ -9,6 +9,7 @@ from draftset.evaluation.target import Target
 from draftset.families.tokenizer import TemplateError
 from draftset.recipe.sampling import Sampling
 from draftset.recipe.server import ServerSettings
+from draftset.servers.checkup import Checkup
 from draftset.servers.engine import Fault
 from draftset.servers.probe_client import QUESTION
 
@@ -36,6 +37,19 @@ async def require_counters(target: Target, sampling: Sampling) -> None:
         if reason == "failed":
             raise DraftsetError(f"{target.url} does not answer a plain question: {reply.error}")
     raise DraftsetError(await _advice(target))
+
+
+def with_our_advice(checkup: Checkup) -> Checkup:
+    """A run's advice about other weights would have the user generate everything again."""
+    fix = (
+        "Serve the model that the data is for. To measure this one anyway, add "
+        "`server.ignore_probes: [weights]` to a copy of the recipe."
+    )
+    probes = [
+        each.model_copy(update={"fix": fix}) if each.name == "weights" and each.fix else each
+        for each in checkup.probes
+    ]
+    return checkup.model_copy(update={"probes": probes})
 
 
 def require_flags(server: ServerSettings) -> None:

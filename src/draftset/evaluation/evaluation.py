@@ -11,12 +11,13 @@ from typing import Self
 from draftset.access import Secrets, api_key_of, output_of
 from draftset.clock import REAL_TIME, Clock
 from draftset.errors import DraftsetError, InputError
+from draftset.evaluation import text
 from draftset.evaluation.analysis import Analysis
-from draftset.evaluation.drafts import require_counters
+from draftset.evaluation.drafts import require_counters, with_our_advice
 from draftset.evaluation.launching import one_replica
 from draftset.evaluation.passes import Passes
 from draftset.evaluation.prompts import Prompts, Talk
-from draftset.evaluation.released import shares_of, validation_prompts
+from draftset.evaluation.released import shares_of, under_other_name, validation_prompts
 from draftset.evaluation.result import Comparison, Result, ServerResult, Source
 from draftset.evaluation.saving import save
 from draftset.evaluation.slices import Slice
@@ -96,7 +97,10 @@ class Evaluation:
     async def prompts(self) -> None:
         self._prompts = await asyncio.to_thread(self._read_prompts)
         if self._release:  # now, since a nightly run may prune it while we measure
-            self._shares = await asyncio.to_thread(shares_of, self._release, self._model)
+            shares = await asyncio.to_thread(shares_of, self._release, self._model)
+            self._shares = dict(shares)
+            for name, given in self._sources.items():
+                self._shares |= under_other_name(shares, given.dataset, name)
 
     async def server_up(self) -> None:
         settings = self._recipe.server
@@ -119,7 +123,8 @@ class Evaluation:
         expected, model = await asyncio.to_thread(self._expected), self._model
         self.checkups, self._targets, failures = [], [], []
         for url, api_key in self._keys:
-            self.checkups.append(checkup := await check_server(url, api_key, expected))
+            checkup = with_our_advice(await check_server(url, api_key, expected))
+            self.checkups.append(checkup)
             if checkup.failure:
                 failures.append(checkup.failure)
                 continue
@@ -135,6 +140,7 @@ class Evaluation:
 
     async def measure(self) -> None:
         self._passes = Passes(self._targets, self._model.family, self._clock)
+        self._speeds = [None] * len(self._targets)
         jobs = [job for each in self._prompts.values() for job in each.jobs]
         conversations = counted(
             sum(e.conversations for e in self._prompts.values()), "conversation"
@@ -156,6 +162,12 @@ class Evaluation:
 
     async def report(self) -> Result:
         return await asyncio.to_thread(lambda: save(self._result(), self._output))
+
+    async def save_so_far(self) -> None:
+        """After a stop, so that hours of measuring are not lost."""
+        if self._passes and self._passes.measured:
+            result = await self.report()
+            logger.info("%s", "\n".join([f"So far: {text.headline(result)}", *text.saved(result)]))
 
     def _read_prompts(self) -> dict[str, Prompts]:
         recipe, model = self._recipe, self._model

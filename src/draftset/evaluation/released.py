@@ -108,6 +108,15 @@ def shares_of(release: Release, model: Model) -> dict[Slice, float]:
     return {each: count / supervised for each, count in tokens.items()} | shares
 
 
+def under_other_name(shares: dict[Slice, float], dataset: str, name: str) -> dict[Slice, float]:
+    """A dataset's share and its variants', for a source that is called after its file."""
+    return {
+        Slice(each.dimension, name + each.name.removeprefix(dataset)): share
+        for each, share in shares.items()
+        if each.dimension in ("datasets", "variants") and each.name.partition(": ")[0] == dataset
+    }
+
+
 def _has_its_tokenizer(release: Release, model: Model) -> bool:
     made_with, size = release.manifest.provenance.model, model.tokenizer.config.get("vocab_size")
     is_same_size = not size or made_with.vocab_size in (None, size)

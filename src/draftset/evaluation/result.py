@@ -93,7 +93,7 @@ class Result(BaseModel):
     prompts: Literal["validation", "sources"]
     sources: dict[str, Source]
     requests_sent: int  # to each server
-    prompts_unsent: int  # because a server went away
+    prompts_unsent: int  # because a server went away, or the evaluation was stopped
     seed: int
     created: datetime
     page: str | None = None  # None if it could not be saved

@@ -16,10 +16,11 @@ from draftset.prompts.aliases import column_name
 from draftset.prompts.contamination import EvaluationPrompts
 from draftset.prompts.criteria import Criteria
 from draftset.prompts.language import language_of_questions
-from draftset.prompts.prepare import naming
+from draftset.prompts.prepare import naming, scratch_folder
 from draftset.prompts.reading import Reading, RowCounts, read_located
 from draftset.prompts.screening import Screen
-from draftset.prompts.skips import Skip, printable
+from draftset.prompts.sessions import counted_and_folded
+from draftset.prompts.skips import printable
 from draftset.prompts.sources import locate
 from draftset.recipe.dataset import DatasetSettings
 from draftset.recipe.paths import anchor_paths
@@ -39,19 +40,25 @@ class Given(NamedTuple):
 
 
 def sources_named(sources: list[str], recipe: Recipe, base: Path) -> dict[str, Given]:
-    """One that the recipe lists, as a dataset or under `decontaminate`, is read as it says."""
+    """One that the recipe lists is read as it says. `decontaminate` goes first, as it names the
+    split that was not trained on."""
     if not all(sources):
         raise InputError("--dataset is empty. Give a file, folder, glob, URL or Hub id.")
     anchor_paths({"datasets": (anchored := named(sources))}, base)
     known = [
-        *(Given(each, n) for n, each in recipe.datasets.items() if n not in recipe.recorded),
         *(Given(DatasetSettings.model_validate(e.model_dump())) for e in recipe.decontaminate),
+        *(Given(_as_prompts(each), name) for name, each in recipe.datasets.items()),
     ]
     return {
         printable(name): next((each for each in known if each.settings.source == source), None)
         or Given(DatasetSettings.model_validate(source))
         for name, source in anchored.items()
     }
+
+
+def _as_prompts(settings: DatasetSettings) -> DatasetSettings:
+    anew = {"replies": "regenerated", "history": "recorded"}
+    return settings.model_copy(update=anew) if settings.is_recorded else settings
 
 
 def source_prompts(
@@ -89,7 +96,7 @@ def source_prompts(
 
 
 def _variant_of(conversation: Conversation, settings: DatasetSettings) -> str:
-    if not (variants := [each for each in settings.variants if each.share]):
+    if not (variants := sorted((e for e in settings.variants if e.share), key=lambda e: e.label)):
         return ""
     ends = list(accumulate(each.share for each in variants))
     return variants[bisect(ends, lot_of(conversation) / LOTS * ends[-1])].label
@@ -98,27 +105,25 @@ def _variant_of(conversation: Conversation, settings: DatasetSettings) -> str:
 def _usable(
     settings: DatasetSettings, model: Model, output: Folder, counts: RowCounts
 ) -> Iterator[tuple[Conversation, str]]:
-    """Each with its category."""
+    """Each once, with its category."""
     categories: dict[str, str] = {}
     seen: set[str] = set()
 
     def noted(reading: Reading) -> Reading:  # the screen empties the row
-        if isinstance(reading.outcome, Conversation) and reading.outcome.digest not in seen:
-            categories.setdefault(reading.outcome.digest, _category(reading.row))
+        if isinstance(reading.outcome, Conversation) and (category := _category(reading.row)):
+            categories.setdefault(reading.outcome.digest, category)
         return reading
 
     no_evaluations = EvaluationPrompts([], output.options)
     screen = Screen(model.control_tokens, no_evaluations, Criteria(settings, model.settings))
-    readings = read_located(locate(settings, output.options), settings)
-    for reading in screen(map(noted, readings)):
-        counts.count(reading.place, outcome := reading.outcome)
-        if isinstance(outcome, Skip):
-            continue
-        if outcome.digest in seen:
-            counts.leave_out(reading.place, Skip("folded", "an earlier row is the same"))
-        else:
-            seen.add(outcome.digest)
-            yield outcome, categories.pop(outcome.digest)
+    readings = screen(map(noted, read_located(locate(settings, output.options), settings)))
+    with scratch_folder() as scratch, (scratch / "calls").open("w+b") as calls:
+        for _, outcome, _ in counted_and_folded(readings, counts, calls):
+            if isinstance(outcome, Conversation) and outcome.digest not in seen:
+                seen.add(outcome.digest)
+                yield outcome, categories.pop(outcome.digest, "")
+    if repeats := counts.read - counts.skipped.total() - len(seen):
+        counts.skipped["duplicate"] += repeats
 
 
 def _category(row: dict[str, Any]) -> str:

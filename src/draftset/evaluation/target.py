@@ -34,6 +34,7 @@ _TRIES = 4
 _INTERVAL = 32  # tokens from one chunk to the next
 _AWAY_SECONDS = 120
 _UNKNOWN_CONTEXT = 1 << 30
+_TOO_LATE = "no reply in time: lower `server.concurrency`, or raise `server.request_timeout`"
 
 
 class Request(NamedTuple):
@@ -65,7 +66,9 @@ class Target:
         self._chat = ChatEngine(connection, checkup.model, tokenizer, self._context, None)
         # Where only chat can make a prompt, the probes look for no route. A release's ids need one.
         usual = IdRoute(path="/v1/completions" if is_vllm else "/generate", streams=False)
-        self._route = (checkup.route or usual).on(connection, checkup.model)
+        self._route = (checkup.route or usual).on(
+            connection, checkup.model, skips_chunks=self.info.skips_chunks
+        )
         self._has_route = bool(checkup.route)
 
     async def request_for(self, call: Call) -> Request:
@@ -87,7 +90,7 @@ class Target:
                 async with asyncio.timeout(patience):
                     reply = await self._reply(request, began + cut_after)
             except TimeoutError:
-                problem = "the reply did not come in time"
+                problem = _TOO_LATE
                 break
             except Invalid as fault:
                 problem = str(fault)
@@ -117,13 +120,15 @@ class Target:
             return too_long(len(prompt_ids), self._context)
         stop_ids, ids, now = self._tokenizer.stop_ids, NO_IDS, asyncio.get_running_loop().time
         sent = IdRequest(prompt_ids, call.sampling, most, stop_ids, _INTERVAL)
+        # A request that waits in the server's queue is silent too.
+        longest_silence = max(SECONDS, self._settings.request_timeout or 0)
         async with (
-            asyncio.timeout(SECONDS if self._route.streams else None) as silence,
+            asyncio.timeout(longest_silence if self._route.streams else None) as silence,
             aclosing(self._route.chunks(sent)) as chunks,
         ):
             ended = None
             async for chunk in chunks:
-                silence.reschedule(now() + SECONDS)
+                silence.reschedule(now() + longest_silence)
                 if 0 < chunk.prompt_tokens < len(prompt_ids):
                     return truncated_prompt(chunk.prompt_tokens, self._context)
                 ids = np.concatenate([ids, as_ids(chunk.ids)])

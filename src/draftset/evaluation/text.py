@@ -119,6 +119,8 @@ def facts(result: Result) -> dict[str, str]:
 def left_out(result: Result) -> list[str]:
     """What the figures lack."""
     sent, lines = result.requests_sent, []
+    if result.prompts_unsent:
+        lines.append(f"It ended early, with {counted(result.prompts_unsent, 'prompt')} to go.")
     if lost := sent - result.servers[0].requests:
         lines.append(
             f"Left out of the figures: {lost:,} of {counted(sent, 'request')}."

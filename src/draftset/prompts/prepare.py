@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import msgspec
 import xxhash
 import zstandard
 from pydantic import BaseModel, ValidationError
@@ -19,12 +18,12 @@ from draftset.prompts.notes import Notes
 from draftset.prompts.ordering import Ordering
 from draftset.prompts.reading import RowCounts, read_located
 from draftset.prompts.screening import Screen
-from draftset.prompts.sessions import Sessions
+from draftset.prompts.sessions import counted_and_folded
 from draftset.prompts.shelf import Shelf
 from draftset.prompts.skips import printable
 from draftset.prompts.sources import files_left_out, locate
 from draftset.prompts.survey import FileFacts, Survey
-from draftset.recipe.dataset import SourceSettings
+from draftset.recipe.dataset import SCREENING_KEYS, SourceSettings
 from draftset.recipe.recipe import Recipe
 from draftset.records import Conversation
 from draftset.storage import Folder
@@ -32,7 +31,6 @@ from draftset.storage import Folder
 # Raise it when a row would be read or stored differently: every source is then read again.
 RULES_VERSION = 4
 _BUFFER = 1 << 20
-_SCREENING = {"keep_where", "leave_where", "skip_credentials"}
 # Level 1 with a small table: up to twice as fast, for a file that is a sixth larger. Its
 # thread compresses while the next rows are fetched.
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
@@ -132,7 +130,7 @@ class _Preparation:
             files_left_out(self._source),
             [[_reading_settings(e), locate(e, output.options).stamp()] for e in self._evaluations],
             [self.settings.history, str(self._seed), self._depth, self._control_tokens],
-            [self.settings.keeps_logged_answers, self.settings.model_dump(include=_SCREENING)],
+            [self.settings.keeps_logged_answers, self.settings.model_dump(include=SCREENING_KEYS)],
             *self._criteria.stamp(),
         )
 
@@ -191,22 +189,12 @@ class _Preparation:
             (scratch / "skips").open("w", encoding="utf-8") as skips,
             (scratch / "calls").open("w+b") as calls,
         ):
-            sessions = Sessions(calls)
-            readings = read_located(self._source, self.settings, facts, notes)
-            for place, _, outcome, _, whole, is_logged in screen(readings):
-                counts.count(place, outcome)
-                if not isinstance(outcome, Conversation):
-                    unselected.count(outcome.reason, outcome.detail)
-                    skips.write(f"{place}: {outcome}\n")
-                elif is_logged:
-                    sessions.add(place, outcome, whole)
-                else:
-                    ordering.add(outcome, whole)
-            for place, outcome in sessions.folded():
+            readings = screen(read_located(self._source, self.settings, facts, notes))
+            for place, outcome, encoded in counted_and_folded(readings, counts, calls):
                 if isinstance(outcome, Conversation):
-                    ordering.add(outcome, msgspec.json.encode(outcome))
+                    ordering.add(outcome, encoded)
                 else:
-                    counts.leave_out(place, outcome)
+                    unselected.count(outcome.reason, outcome.detail)
                     skips.write(f"{place}: {outcome}\n")
         counts.check()
         counts.examples += unselected.lines()

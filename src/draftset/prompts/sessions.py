@@ -5,17 +5,37 @@ between calls, and cannot be folded, still costs one reply for each.
 """
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import msgspec
 import xxhash
 from msgspec.structs import replace
 
+from draftset.prompts.reading import Reading, RowCounts
 from draftset.prompts.skips import Skip
 from draftset.records import Conversation
 
 _Beginnings = list[tuple[int, int]]  # a number of messages, and the hash of what they show
+
+
+def counted_and_folded(
+    readings: Iterable[Reading], counts: RowCounts, spool: IO[bytes]
+) -> Iterator[tuple[str, Conversation | Skip, bytes]]:
+    """Each row's place, what became of it, and its JSON. Logged calls come last."""
+    sessions = Sessions(spool)
+    for place, _, outcome, _, encoded, is_logged in readings:
+        counts.count(place, outcome)
+        if is_logged and isinstance(outcome, Conversation):
+            sessions.add(place, outcome, encoded)
+        else:
+            yield place, outcome, encoded
+    for place, outcome in sessions.folded():
+        if isinstance(outcome, Conversation):
+            yield place, outcome, msgspec.json.encode(outcome)
+        else:
+            counts.leave_out(place, outcome)
+            yield place, outcome, b""
 
 
 class Sessions:

@@ -10,6 +10,7 @@ from draftset.recipe.model import SamplingSettings
 from draftset.recipe.variant import VariantSettings, check_together
 from draftset.settings import Settings, Share, Tokens
 
+SCREENING_KEYS = {"keep_where", "leave_where", "skip_credentials"}  # a change reads a source again
 _Cell = str | float | bool
 
 

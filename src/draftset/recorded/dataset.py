@@ -10,7 +10,7 @@ from draftset.prompts.contamination import EvaluationPrompts
 from draftset.prompts.criteria import Criteria
 from draftset.prompts.prepare import RULES_VERSION as READING_VERSION
 from draftset.prompts.sources import NothingThere, Source, locate
-from draftset.recipe.dataset import SourceSettings
+from draftset.recipe.dataset import SCREENING_KEYS, SourceSettings
 from draftset.recipe.recipe import Recipe
 from draftset.recorded.catalog import Catalog, Catalogs
 from draftset.recorded.text_rows import TextRow
@@ -18,7 +18,6 @@ from draftset.storage import Folder
 
 # Raise it when a row would get another entry: the files that are still there are then read again.
 _RULES_VERSION = 3
-_SCREENING = {"keep_where", "leave_where", "skip_credentials"}
 
 
 class RecordedDataset:
@@ -36,7 +35,7 @@ class RecordedDataset:
     def catalog(self) -> Catalog:
         """With other screening it is another, since a file that is gone cannot be screened anew."""
         evaluations = [(PurePath(e.source).name, e.config, e.split) for e in self.decontaminate]
-        screening = self.settings.model_dump(include=_SCREENING) | self.criteria.keys
+        screening = self.settings.model_dump(include=SCREENING_KEYS) | self.criteria.keys
         screen = digest(screening, ascii(evaluations))
         return Catalogs(self.output).open(self.name, self.settings.source, screen, self._names)
 

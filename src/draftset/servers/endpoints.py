@@ -50,10 +50,8 @@ class Endpoint:
         render = rendering.on(self._connection, checkup.model, tokenizer) if rendering else None
         if checkup.route is None:
             return ChatEngine(self._connection, checkup.model, tokenizer, context, render)
-        info = checkup.info
-        is_old_sglang = info.backend == "sglang" and info.version.startswith("0.")
-        skips_chunks = is_old_sglang and info.speculative_algorithm
-        route = checkup.route.on(self._connection, checkup.model, skips_chunks=bool(skips_chunks))
+        skips_chunks = checkup.info.skips_chunks
+        route = checkup.route.on(self._connection, checkup.model, skips_chunks=skips_chunks)
         return NativeEngine(route, tokenizer, context, render)
 
     async def close(self) -> None:

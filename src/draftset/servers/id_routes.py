@@ -63,7 +63,6 @@ class GenerateRoute:
 
     connection: Connection
     streams: bool
-    # With a draft, 0.5 sends a chunk only when a step ends exactly on the interval.
     skips_chunks: bool
 
     async def chunks(self, request: IdRequest) -> AsyncGenerator[Chunk, None]:

@@ -32,6 +32,12 @@ class ServerInfo(BaseModel, frozen=True):
     lossy_flags: str = ""  # that make it accept more of a draft than the model would
     workers: list[str] = []  # behind a router
 
+    @property
+    def skips_chunks(self) -> bool:
+        """With a draft, SGLang before 1.0 streams only when a step ends right on the interval."""
+        is_old_sglang = self.backend == "sglang" and self.version.startswith("0.")
+        return is_old_sglang and bool(self.speculative_algorithm)
+
 
 class Load(NamedTuple):
     running: int
