@@ -1,6 +1,7 @@
 """One budget shared by several datasets, and what is said when the release cannot hold the mix."""
 
 import itertools
+import json
 import logging
 import re
 from collections import Counter
@@ -145,7 +146,9 @@ def test_the_pilot_and_then_the_dry_run_foresee_the_mix(project, scripted, caplo
     assert "few ran out at 960" in summary.text
 
 
-def test_progress_counts_no_more_conversations_than_the_source_has(project, scripted, monkeypatch):
+@pytest.fixture
+def totals(monkeypatch):
+    """Every total that a dataset's progress has had. Replicas are sized by it."""
     totals, set_field = [], Progress.__setattr__
 
     def noting(progress, name, value):
@@ -153,8 +156,36 @@ def test_progress_counts_no_more_conversations_than_the_source_has(project, scri
         set_field(progress, name, value)
 
     monkeypatch.setattr(Progress, "__setattr__", noting)
+    return totals
+
+
+def test_progress_counts_no_more_conversations_than_the_source_has(project, scripted, totals):
     project.set(server={"urls": [scripted().url]}).prompts("a", 60, token_budget="20k")
     assert night(project).failure is None and max(totals) == 60
+
+
+def test_a_source_that_grew_a_little_does_not_look_like_a_whole_run(project, scripted, totals):
+    project.set(server={"urls": [scripted().url], "concurrency": 2})
+    project.prompts("a", 600, token_budget="20k")
+    fill_store(project)
+    project.prompts("a", 660, token_budget="20k")
+    generated = night(project).datasets["a"].generated
+    assert 30 < generated <= 60 and max(totals) < 1.3 * generated
+
+
+def test_max_turns_limits_what_a_long_conversation_may_cost(project):
+    rows = (json.dumps({"turns": [f"Why {n}?"] * 100}) for n in range(5))
+    (project.folder / "a.jsonl").write_text("\n".join(rows))
+    project.set(datasets={"a": {"source": "a.jsonl", "max_turns": 2, "token_budget": "1M"}})
+    assert project.plans()["a"].most_calls == 10
+
+
+def test_rounded_shares_leave_a_datasets_own_budget_as_it_is(project):
+    project.set(token_budget="3k").prompts("a", 120, share="66%")
+    project.prompts("b", 120, token_budget=990)
+    fill_store(project)
+    assert "ran out" not in night(project).text
+    assert project.release().manifest.mix["b"].token_budget == 990
 
 
 def test_a_stopped_run_counts_what_the_budget_needs_and_not_the_whole_source(project):

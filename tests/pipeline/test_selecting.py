@@ -55,6 +55,13 @@ def test_a_selection_that_leaves_nothing_stops_the_run_and_says_what_is_there(pr
         project.plans()
 
 
+def test_a_selection_that_an_earlier_dataset_has_emptied_is_told_to_go_first(project):
+    source = project.prompts("a", mixed())
+    project.set(datasets={"b": {"source": str(source), "languages": "de"}})
+    with pytest.raises(DraftsetError, match=r"(?s)b has no conversations left.*List it before"):
+        project.plans()
+
+
 def test_the_shrink_gate_lets_a_narrowed_selection_through_and_still_guards_it(project):
     project.set(gates={"shrink": "20%"}).prompts("a", mixed())
     fill_store(project)

@@ -1,6 +1,7 @@
 """A dataset with variants, through the real flow."""
 
 import asyncio
+import json
 from collections import Counter
 
 import pytest
@@ -14,6 +15,8 @@ from tests.generation.test_steering import until
 from tests.ledger.talking import supervised, text_of
 from tests.ledger.test_variants import COOL, GERMAN, INSTANT, PLAIN, split
 from tests.pipeline.test_shrink import quick_releases  # noqa: F401
+from tests.prompts.logs import payload
+from tests.prompts.rows import say
 from tests.rig.project import Project, block_on, command
 from tests.rig.scripted import Scripted
 
@@ -156,6 +159,14 @@ async def test_a_broken_small_variant_cannot_hide_in_a_sound_dataset(project, se
     server.forget()
     await project.run_flow(only=["a"])
     assert len(asked(server)) == gate.count and len(project.rows()) == 100
+
+
+async def test_a_log_whose_requests_all_get_one_variant_is_warned_of(project, server):
+    opening = [say("user", "An example"), say("assistant", "Its answer")]
+    rows = (payload([*opening, say("user", f"Why {n}?")]) for n in range(200))
+    (project.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    project.set(datasets={"a": {"source": "log.jsonl"}})
+    assert "far from their shares" in await split(project, (50, PLAIN), (50, INSTANT)).run_flow()
 
 
 async def test_a_variant_whose_prompts_are_all_too_long_fails_its_dataset(project, server):

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from draftset.errors import DraftsetError
 from draftset.exports.vocabulary import TokenCounts
+from draftset.gates.account import POSITIONS
 from draftset.recipe.export import ExportSettings
 from draftset.records import TokenIds
 from draftset.release.reader import Release, Split
-from draftset.report.tables import POSITIONS
 
 
 @dataclass

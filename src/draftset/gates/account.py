@@ -7,6 +7,7 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 # Upper bounds, in tokens, of the bins in every histogram of lengths. The last bin is open.
+POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
 LENGTH_BINS = [2**power for power in range(4, 18)]
 
 

@@ -7,6 +7,9 @@ from draftset.gates.account import Account
 from draftset.gates.failed_tries import describe_bias, describe_restarts
 from draftset.wording import counted
 
+_ENOUGH_TO_SPLIT = 200  # conversations
+_BEYOND_CHANCE = 0.15  # of them
+
 
 def remarks(name: str, account: Account) -> list[str]:
     replies, lines = account.replies, []
@@ -34,10 +37,22 @@ def doubts(accounts: dict[str, Account]) -> list[str]:
     """What passes every gate, and may still make a worse draft."""
     lines = [describe_bias(n, e.replies.cut_off, e.replies.total) for n, e in accounts.items()]
     lines += [describe_restarts(name, each.replies) for name, each in accounts.items()]
-    return list(filter(None, [*lines, _describe_mix(accounts.values())]))
+    lines += [_describe_uneven_split(name, each) for name, each in accounts.items()]
+    return list(filter(None, [*lines, _describe_identities(accounts.values())]))
 
 
-def _describe_mix(accounts: Iterable[Account]) -> str:
+def _describe_uneven_split(name: str, account: Account) -> str:
+    variants = account.variants.values()
+    off = max((abs(each.conversation_share - each.share) for each in variants), default=0)
+    if account.kept < _ENOUGH_TO_SPLIT or off < _BEYOND_CHANCE:
+        return ""
+    return (
+        f"{name}: its variants are far from their shares. Either one loses many replies, or many "
+        "logged requests open with the same message, and so get the same variant."
+    )
+
+
+def _describe_identities(accounts: Iterable[Account]) -> str:
     replies = sum((Counter(each.replies.identities) for each in accounts), Counter[str]())
     if len(replies) < 2:
         return ""

@@ -7,7 +7,7 @@ import xxhash
 
 from draftset.errors import DraftsetError
 from draftset.gates.acceptance import AcceptanceTally
-from draftset.gates.account import LENGTH_BINS, Account, Gate, Replies, VariantAccount
+from draftset.gates.account import LENGTH_BINS, POSITIONS, Account, Gate, Replies, VariantAccount
 from draftset.gates.failed_tries import FailedTries
 from draftset.gates.limits import limits_of, most_in_a_round, passes
 from draftset.ledger.ledger import Ledger
@@ -16,7 +16,6 @@ from draftset.ledger.rows import rows_of
 from draftset.ledger.walk import Step, Walk
 from draftset.store.attempts import AttemptHead
 
-_POSITIONS = (2048, 8192)  # a draft trained on less than these does badly beyond them
 _EXAMPLES = 3
 
 
@@ -47,7 +46,7 @@ class Tally:
         self._identities: Counter[str] = Counter()
         self._tries = FailedTries()
         self._counts: Counter[str] = Counter()
-        self._past: Counter[int] = Counter(dict.fromkeys(_POSITIONS, 0))
+        self._past: Counter[int] = Counter(dict.fromkeys(POSITIONS, 0))
         self._lengths = [0] * (len(LENGTH_BINS) + 1)
         self._reasoning_lengths = [0] * (len(LENGTH_BINS) + 1)
         self._reasoning_shares = [0] * 10
@@ -137,7 +136,7 @@ class Tally:
             self._counts["tokens"] += row.length
             names = row.id, row.last.digest, walk.conversation.sample_id
             self._rows.update(f"{' '.join(names)}\n{walk.variant.name}".encode())
-            for position in _POSITIONS:
+            for position in POSITIONS:
                 if row.length > position:
                     beyond = (end - max(start, position) for start, end in row.spans)
                     self._past[position] += sum(tokens for tokens in beyond if tokens > 0)

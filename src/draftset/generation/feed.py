@@ -46,6 +46,7 @@ class Round(NamedTuple):
     interrupted: float | None  # the round before, if that did not finish
     outlook: Outlook
     refreshes_wait: bool  # until the missing and the unfinished calls have begun
+    is_foreseen: bool  # whether stored replies told the plan how many it will take
 
 
 class _Missing(NamedTuple):
@@ -138,7 +139,9 @@ class Feed:
             ledger, progress = self._ledger, self._progress
             last = min(ledger.selection.selected, ledger.pilot or ledger.selection.selected)
             in_the_source = (last - upcoming.place) * ledger.settings.samples
-            progress.total = progress.done + progress.in_flight + min(wanted, in_the_source)
+            total = progress.done + progress.in_flight + min(wanted, in_the_source)
+            # The budget knows nothing of the stored conversations further on, and the plan does.
+            progress.total = min(total, progress.total) if self._round.is_foreseen else total
 
     def _missing(self, redo: Redo) -> Iterator[_Missing]:
         tokens, passed = 0, Counter[str]()

@@ -52,6 +52,12 @@ class RegeneratedTurns:
         self._results: dict[str, list[str]] = {}
         self._next_question()
 
+    @property
+    def most_calls(self) -> int:
+        """Each call follows a question or a tool's result."""
+        inputs = sum(each["role"] in ("user", "tool") for each in self._source)
+        return min(inputs, self._max_turns or inputs)
+
     def advance(self, called: Sequence[str], cut: bool) -> bool:
         self.turn += 1
         if cut or self.turn == self._max_turns:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from draftset.families.family import Family
 from draftset.ledger.lookup import UNFIT, Lookup
 from draftset.ledger.redo import Redo
-from draftset.ledger.turns import RecordedTurn, Turns, with_instruction
+from draftset.ledger.turns import RecordedTurn, RegeneratedTurns, Turns, with_instruction
 from draftset.records import Attempt, Call, Conversation
 from draftset.store.attempts import AttemptHead
 from draftset.store.beginnings import Beginning
@@ -74,11 +74,9 @@ class Walk:
 
     @property
     def most_calls_left(self) -> int:
-        """Each call follows a question or a tool's result."""
-        if not (self.missing_key and self.turns.chained):
-            return int(bool(self.missing_key))
-        inputs = sum(each["role"] in ("user", "tool") for each in self.conversation.messages)
-        return max(1, inputs - len(self.steps))
+        if self.missing_key and isinstance(self.turns, RegeneratedTurns):
+            return max(1, self.turns.most_calls - len(self.steps))
+        return int(bool(self.missing_key))
 
     @property
     def supervised_tokens(self) -> int:

@@ -116,7 +116,9 @@ class Servers:
         began = interrupted if interrupted and not plan.to_refresh else run.state.started
         run.state.open_rounds = run.state.open_rounds | {name: began}
         try:
-            round = Round(began, interrupted, plan.outlook, plan.refreshes_wait)
+            round = Round(
+                began, interrupted, plan.outlook, plan.refreshes_wait, plan.is_foreseeable
+            )
             await self._brake.guard(self._dispatcher.generate(plan.ledger, plan.redo, round))
         except DraftsetError as error:
             run.results.interruptions[name] = error

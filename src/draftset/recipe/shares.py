@@ -31,7 +31,7 @@ def budgets_of(total: int | None, datasets: Mapping[str, DatasetSettings]) -> di
         if rest:
             claims |= dict.fromkeys(rest, total * (1 - claimed) / len(rest))
         else:
-            claims = {name: tokens / claimed for name, tokens in claims.items()}
+            claims = {n: datasets[n].token_budget or each / claimed for n, each in claims.items()}
     return {name: max(1, round(claims[name])) for name in datasets if name in claims}
 
 

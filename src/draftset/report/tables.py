@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from draftset.gates.account import LENGTH_BINS, Acceptance, Account
+from draftset.gates.account import LENGTH_BINS, POSITIONS, Acceptance, Account
 
-POSITIONS = (2048, 8192)  # the default lengths of SpecForge and speculators
 _COUNTS = [
     *("read", "skipped", "selected", "kept", "rejected", "pending", "rows", "tokens"),
     *("replies", "kept_replies", "truncated", "supervised", "reasoning", "drafted", "verify_steps"),
