@@ -42,7 +42,7 @@ def _held(world, shares=SHARES):
     return tokens.total(), round(off, 2)
 
 
-def _figures(world, slots):
+def _figures(world, slots, stops=0):
     tokens, off = _held(world)
     sound = sum(each.told for each in world.made if not each.fate)
     received = sum(each.told for each in world.made)
@@ -52,7 +52,9 @@ def _figures(world, slots):
         "rejected": received - sound,
     }
     excess = {why: round(100 * count / tokens, 1) for why, count in unpublished.items()}
-    assert excess["in all"] < 5, f"it paid so many percent more than it published: {excess}"
+    # A stop loses the unsent chunk of each reply in flight, which counts on thousands of slots.
+    assert excess["beyond the budget"] + excess["rejected"] < 5, excess
+    assert excess["in all"] < 5 + 2 * stops, f"it paid so many percent more than it published: {excess}"
     # No conversation is passed over, so their lengths had no say in which are published.
     assert not abandoned(world)
     assert all(each.complete for each in world.project.release().manifest.datasets.values())
@@ -92,7 +94,7 @@ def mix_resumed(world, slots=None):
         world.after(replies, world.stop)
         assert world.run().status == 3
     assert world.run().status == 0
-    return _figures(world, slots)
+    return _figures(world, slots, stops=2)
 
 
 @scenario
