@@ -177,7 +177,15 @@ def test_loops_and_failures_are_told_and_count_for_no_server(project, servers):
     assert [each["acceptance_length"] for each in result["servers"]] == [2, 3]
     assert [each["left_out"] for each in result["servers"]] == [{}, {"loop": 1, "failed": 1}]
     assert "2 of 8 requests" in done.out and "enough to bias" in done.out
-    assert "1 looped" in done.out and "400" in done.out
+    assert "On B, 1 looped" in done.out and "400" in done.out
+
+
+def test_what_befell_every_server_alike_is_told_once(project, servers):
+    for server in servers:
+        server.rule("again", loops=True)
+    path = source(project.folder, [*map(ENGLISH.format, range(6)), "Say it again"])
+    done = evaluate(project, *servers, sources=[path])
+    assert "On each server, 1 looped." in done.out and done.out.count("looped") == 1
 
 
 def test_with_no_sound_reply_there_is_no_figure(project, servers):

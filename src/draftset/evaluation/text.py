@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from draftset.errors import DraftsetError
-from draftset.evaluation.result import Comparison, Difference, Figures, Result, Weakness
+from draftset.evaluation.result import (
+    Comparison,
+    Difference,
+    Figures,
+    Result,
+    ServerResult,
+    Weakness,
+)
 from draftset.evaluation.slices import Dimension, Slice
 from draftset.evaluation.statistics import Interval
 from draftset.wording import counted
@@ -127,13 +134,11 @@ def left_out(result: Result) -> list[str]:
             + " A request counts only if every server's reply is sound." * bool(result.comparisons)
             + " That is enough to bias them." * (lost > _MANY_LEFT_OUT * sent)
         )
+    first, *others = result.servers
+    if others and all(_troubles(each, "") == _troubles(first, "") for each in others):
+        return lines + _troubles(first, "each server")  # as greedy decoding gives
     for place, server in enumerate(result.servers):
-        if server.left_out:
-            lines.append(f"On {letter(place)}, {_reasons(server.left_out)}.")
-        lines += [f"  {count:,} of them: {error}" for error, count in server.errors.items()]
-        if server.cut:
-            cut = counted(server.cut, "reply")
-            lines.append(f"On {letter(place)}, `max_tokens` cut {cut}. A cut reply counts.")
+        lines += _troubles(server, letter(place))
     return lines
 
 
@@ -188,6 +193,15 @@ def speed(tokens_per_second: float | None) -> str:
 def _margin(value: float, interval: Interval | None) -> str:
     """An interval is symmetric, but for where it stops at 1."""
     return f" ±{interval[1] - value:.2f}" if interval else ""
+
+
+def _troubles(server: ServerResult, name: str) -> list[str]:
+    lines = [f"On {name}, {_reasons(server.left_out)}."] if server.left_out else []
+    lines += [f"  {count:,} of them: {error}" for error, count in server.errors.items()]
+    if server.cut:
+        cut = counted(server.cut, "reply")
+        lines.append(f"On {name}, `max_tokens` cut {cut}. A cut reply counts.")
+    return lines
 
 
 def _reasons(counts: Mapping[str, int]) -> str:
