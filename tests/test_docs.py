@@ -64,6 +64,7 @@ def readers_folder(cli_project, scripted, monkeypatch):
     cli_project.prompts("B1_glaive", 3)
     fill_store(cli_project.set(server={"urls": [server.url]}))
     cli_project.publish()
+    Path("held-out.jsonl").write_text(json.dumps({"prompt": "Why is the sea salty?"}))
     old = {"messages": [{"role": "user", "content": "Why?"}], "content": "Hm.</think>So."}
     for folder in ("B1_glaive", "B2_code"):
         Path(folder).mkdir()

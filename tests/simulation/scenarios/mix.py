@@ -54,7 +54,9 @@ def _figures(world, slots, stops=0):
     excess = {why: round(100 * count / tokens, 1) for why, count in unpublished.items()}
     # A stop loses the unsent chunk of each reply in flight, which counts on thousands of slots.
     assert excess["beyond the budget"] + excess["rejected"] < 5, excess
-    assert excess["in all"] < 5 + 2 * stops, f"it paid so many percent more than it published: {excess}"
+    assert excess["in all"] < 5 + 2 * stops, (
+        f"it paid so many percent more than it published: {excess}"
+    )
     # No conversation is passed over, so their lengths had no say in which are published.
     assert not abandoned(world)
     assert all(each.complete for each in world.project.release().manifest.datasets.values())
