@@ -9,11 +9,12 @@ import threading
 
 import uvicorn
 
-from draftset.garbage import collect_seldom
+from draftset.garbage import collect_seldom, skip_the_last_collection
 
 
 def main() -> None:
     collect_seldom()  # before the long import
+    skip_the_last_collection()
     from prefect.server.api.server import create_app
 
     server = uvicorn.Server(uvicorn.Config(create_app, factory=True, log_level="error"))

@@ -1,5 +1,6 @@
 """How often Python looks for cyclic garbage."""
 
+import atexit
 import gc
 
 _NEW_OBJECTS = 200_000  # between two collections; a request in flight holds about a hundred
@@ -11,3 +12,8 @@ def collect_seldom() -> None:
     new_objects, *older = gc.get_threshold()
     if 0 < new_objects < _NEW_OBJECTS:
         gc.set_threshold(_NEW_OBJECTS, *older)
+
+
+def skip_the_last_collection() -> None:
+    """Only for a process of our own. Python would spend a second on it as it exits."""
+    atexit.register(gc.freeze)

@@ -23,6 +23,7 @@ from draftset.cli import (
 )
 from draftset.cli.terminal import printable
 from draftset.errors import DraftsetError, StoppedEarly
+from draftset.garbage import skip_the_last_collection
 
 _INTERRUPTED = 130  # Typer's status for Ctrl-C
 
@@ -71,6 +72,7 @@ def _options(
 
 
 def main() -> None:
+    skip_the_last_collection()
     try:
         app(prog_name="draftset")
     except DraftsetError as error:
