@@ -165,13 +165,14 @@ def test_other_weights_are_refused_with_no_advice_to_generate_again(project, ser
     assert done.status == 1 and "ignore_probes" in done.err and "model.version" not in done.err
 
 
-def test_loops_and_failures_are_told_and_count_for_no_server(project, servers):
+@pytest.mark.parametrize("last", ["again", "Refuse"])
+def test_loops_and_failures_are_told_and_count_for_no_server(project, servers, last):
     old, new = servers
     path = source(project.folder, [*map(ENGLISH.format, range(6)), "Say it again", "Refuse this"])
     new.rule("again", loops=True, speculative=8)
-    old.rule("again", speculative=8)
+    old.rule("again", speculative=8, delay=0.5 * (last == "again"))
     new.rule("Refuse", status=400)
-    old.rule("Refuse", speculative=8)
+    old.rule("Refuse", speculative=8, delay=0.5 * (last == "Refuse"))
     done = evaluate(project, old, new, sources=[path])
     result = json.loads(next(Path(project.output).rglob("result.json")).read_text())
     assert [each["acceptance_length"] for each in result["servers"]] == [2, 3]

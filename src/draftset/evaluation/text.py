@@ -205,7 +205,8 @@ def _troubles(server: ServerResult, name: str) -> list[str]:
 
 
 def _reasons(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {_REASONS[reason]}" for reason, count in counts.items())
+    """In a fixed order, not that in which the replies happened to come."""
+    return ", ".join(f"{counts[e]:,} {words}" for e, words in _REASONS.items() if e in counts)
 
 
 def _servers(result: Result) -> Grid:
