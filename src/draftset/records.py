@@ -20,7 +20,17 @@ NO_IDS: TokenIds = np.empty(0, np.int32)
 
 def as_ids(numbers: Sequence[int]) -> TokenIds:
     """Twice as fast as `np.array`."""
-    return np.frombuffer(struct.pack(f"{len(numbers)}i", *numbers), np.int32)
+    return np.frombuffer(struct.Struct(f"{len(numbers)}i").pack(*numbers), np.int32)
+
+
+def has_unknown(ids: TokenIds, vocabulary_size: int) -> bool:
+    unsigned = ids.astype(np.int32, copy=False).view(np.uint32)  # a negative id reads as a huge one
+    return len(ids) > 0 and unsigned[unsigned.argmax()] >= vocabulary_size
+
+
+def places_of(token: int, ids: TokenIds) -> NDArray[np.intp]:
+    is_it: NDArray[np.bool_] = ids == token
+    return is_it.nonzero()[0]
 
 
 # SGLang takes prompts of under context - 6 tokens, and may cut a longer one to that.

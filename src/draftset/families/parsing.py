@@ -19,6 +19,11 @@ def parse_reply(family: Family, text: str, tools: list[Tool], *, mid_thought: bo
     return View(reasoning.strip(), content.strip(), tool_calls)
 
 
+def has_any(markers: list[str], text: str) -> bool:
+    """One character is found many times as fast as a word, and much text lacks a marker's first."""
+    return any(each[:1] in text and each in text for each in markers)
+
+
 def _split_reasoning(family: Family, text: str, mid_thought: bool) -> tuple[str, str]:
     opens = bool(family.think_open) and text.lstrip().startswith(family.think_open)
     if not family.think_close or not (mid_thought or opens):
@@ -32,7 +37,7 @@ def _split_reasoning(family: Family, text: str, mid_thought: bool) -> tuple[str,
 def _split_tool_calls(
     family: Family, answer: str, tools: list[Tool]
 ) -> tuple[str, tuple[ToolCall, ...]]:
-    if not family.tool_call_pattern:
+    if not family.tool_call_pattern or not has_any(family.tool_markers[:1], answer):
         return answer, ()
     content, marker, rest = answer.partition(family.tool_markers[0])
     section = marker + rest

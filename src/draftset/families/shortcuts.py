@@ -1,6 +1,7 @@
 """Quicker ways between text and ids, for the tokenizers on which a trial gives the same result."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,16 +20,18 @@ class PieceTable:
 
     def __init__(self, decode: Decode, size: int) -> None:
         self._decode = decode
-        self._pieces = np.empty(size, object)
-        self._is_whole = np.zeros(size, np.bool_)  # known, and no part of a character
-        self._is_part = np.zeros(size, np.bool_)
+        self._pieces = np.empty(size, object)  # None unless it is known, and whole characters
+        self._is_known = np.zeros(size, np.bool_)
+        self._is_part = np.zeros(size, np.bool_)  # of a character
 
     def decode(self, ids: TokenIds) -> str:
-        if self._is_whole.take(ids).all():
+        with suppress(TypeError):  # a None
             return self._joined(ids)
-        for token in np.unique(ids[~(self._is_whole[ids] | self._is_part[ids])]):
-            self._pieces[token] = piece = self._decode(np.array([token]))
-            (self._is_part if "\ufffd" in piece else self._is_whole)[token] = True
+        for token in np.unique(ids[~self._is_known[ids]]):
+            piece = self._decode(np.array([token]))
+            self._is_part[token] = is_part = "\ufffd" in piece
+            self._pieces[token] = None if is_part else piece
+            self._is_known[token] = True  # last, for other threads
         runs = np.split(ids, np.flatnonzero(np.diff(self._is_part[ids])) + 1)
         return "".join(map(self._of_one_kind, runs))
 

@@ -23,7 +23,7 @@ from draftset.families.table import (
     family_of_template,
     family_without_template,
 )
-from draftset.records import Call, Message, TokenIds, Tool, View, as_ids
+from draftset.records import Call, Message, TokenIds, Tool, View, as_ids, has_unknown
 
 _TOOL: Tool = {
     "type": "function",
@@ -105,8 +105,9 @@ class ChatTokenizer:
     def decode(self, ids: TokenIds | Sequence[int]) -> str:
         """Leaves out ids beyond the vocabulary, on which some tokenizers raise."""
         array = np.asarray(ids, np.int32)
-        is_known = array.view(np.uint32) < self.size  # a negative id reads as a huge one
-        return self._decode(array if is_known.all() else array[is_known])
+        if has_unknown(array, self.size):
+            array = array[(array >= 0) & (array < self.size)]
+        return self._decode(array)
 
     @cached_property
     def _decode(self) -> Decode:

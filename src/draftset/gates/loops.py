@@ -26,15 +26,17 @@ def loops(ids: TokenIds, text: str = "", *, cut: bool) -> bool:
         at = int(len(ids) * place) - _ANCHOR_TOKENS
         if at < 1:
             continue
+        periods, width = _periods(raw, at, _ANCHOR_TOKENS), min(at, _WIDE_ANCHOR)
         # The wide anchor finds a long period even when its last few tokens recur within it.
-        for width in {_ANCHOR_TOKENS, min(at, _WIDE_ANCHOR)}:
-            for period in _periods(raw, at + _ANCHOR_TOKENS - width, width):
-                start, end = _stretch(ids, at, period)
-                span = end - start
-                if cut and end == len(ids) and _runs_away(span, period, len(ids)):
-                    return True
-                if _is_excessive(span, period, len(ids)) and not _is_figure(span, text):
-                    return True
+        if len(periods) == _PERIODS_TRIED or width < _ANCHOR_TOKENS:
+            periods += _periods(raw, at + _ANCHOR_TOKENS - width, width)
+        for period in periods:
+            start, end = _stretch(ids, at, period)
+            span = end - start
+            if cut and end == len(ids) and _runs_away(span, period, len(ids)):
+                return True
+            if _is_excessive(span, period, len(ids)) and not _is_figure(span, text):
+                return True
     return False
 
 

@@ -21,12 +21,17 @@ def is_random(ids: TokenIds, vocabulary_size: int) -> bool:
     clusters, because tokenizers number tokens by language and frequency.
     """
     # Counted from the end, which is where a reply that derails has its noise.
-    windows = np.sort(ids[len(ids) % _WINDOW :].reshape(-1, _WINDOW))
-    distinct = 1 + (windows[:, 1:] != windows[:, :-1]).sum(axis=1)
+    ordered = ids[len(ids) % _WINDOW :].copy()
+    ordered.reshape(-1, _WINDOW).sort()
+    steps = (ordered[1:] != ordered[:-1]).tobytes()  # numpy is slow to count along short rows
     # As many as random draws from a third of the vocabulary would give.
     third = vocabulary_size / 3
     enough = min(_MOST_DISTINCT, -third * math.expm1(-_WINDOW / third))
-    return any(_is_even(window, vocabulary_size) for window in windows[distinct >= enough])
+    for start in range(0, len(ordered), _WINDOW):
+        distinct = 1 + steps.count(1, start, start + _WINDOW - 1)
+        if distinct >= enough and _is_even(ordered[start : start + _WINDOW], vocabulary_size):
+            return True
+    return False
 
 
 def _is_even(ordered: TokenIds, vocabulary_size: int) -> bool:

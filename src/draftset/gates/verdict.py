@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from draftset.digest import digest
 from draftset.families.family import Family
+from draftset.families.parsing import has_any
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.families.vocabulary import OPENING_TOKENS, Vocabulary
 from draftset.gates.loops import is_said_twice, loops
 from draftset.gates.noise import is_garbled, is_random
-from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds, View
+from draftset.records import CONTEXT_MARGIN, Call, Reply, TokenIds, View, has_unknown, places_of
 
 # Raise this when a check changes: stored verdicts are then worked out again from the attempts.
 _RULES_VERSION = 3
@@ -62,7 +63,8 @@ class Rules(Struct, frozen=True, dict=True):
         view, total = reply.view, len(reply.output_ids)
         if not view.reasoning:
             return 0
-        if len(closes := np.flatnonzero(reply.output_ids == self.think_close_id)):
+        close_id = self.think_close_id
+        if close_id is not None and len(closes := places_of(close_id, reply.output_ids)):
             return int(closes[0])
         answer = len(view.content) + sum(len(call.arguments) for call in view.tool_calls)
         return round(total * len(view.reasoning) / (len(view.reasoning) + answer))
@@ -100,9 +102,7 @@ def _leaked_marker(rules: Rules, call: Call, reply: Reply) -> bool:
     markers = family.think_markers + family.tool_markers
     # A call cut short by the token limit cannot be parsed, and is no fault of anyone's.
     in_content = family.think_markers if reply.finish_reason == "length" else markers
-    return any(marker in reply.view.reasoning for marker in markers) or any(
-        marker in reply.view.content for marker in in_content
-    )
+    return has_any(markers, reply.view.reasoning) or has_any(in_content, reply.view.content)
 
 
 def _repetition(rules: Rules, call: Call, reply: Reply) -> bool:
@@ -113,10 +113,8 @@ def _repetition(rules: Rules, call: Call, reply: Reply) -> bool:
 
 def _stray_token(rules: Rules, call: Call, reply: Reply) -> bool:
     ids, size = reply.output_ids, rules.vocabulary.size
-    if ids.min(initial=0) < 0:
-        return True
-    # A prompt with such an id shows that the model's vocabulary is larger than our tokenizer's.
-    if ids.max(initial=0) >= size > reply.prompt_ids.max(initial=0):
+    # A prompt with a high id shows that the model's vocabulary is larger than our tokenizer's.
+    if has_unknown(ids, size) and (ids.min() < 0 or size > reply.prompt_ids.max(initial=0)):
         return True
     # The server may know a stop token that the tokenizer's files do not name.
     body = ids[:-1] if reply.finish_reason == "stop" else ids
@@ -125,7 +123,7 @@ def _stray_token(rules: Rules, call: Call, reply: Reply) -> bool:
             tuple(ids[at : at + len(phrase)]) == phrase[: len(ids) - at]
             for phrase in rules.vocabulary.allowed_phrases
         )
-        for at in np.flatnonzero(rules.is_control.take(body, mode="clip"))
+        for at in rules.is_control.take(body, mode="clip").nonzero()[0]
     )
 
 
@@ -150,7 +148,7 @@ def _bad_tool_call(rules: Rules, call: Call, reply: Reply) -> bool:
 
 def _occurrences(marker: int | tuple[int, ...], ids: TokenIds) -> int:
     first, *rest = marker if isinstance(marker, tuple) else (marker,)
-    starts = np.flatnonzero(ids == first)
+    starts = places_of(first, ids)
     return sum(ids[at + 1 : at + 1 + len(rest)].tolist() == rest for at in starts)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from draftset.records import Call, FinishReason, Reply, TokenIds
+from draftset.records import Call, FinishReason, Reply, TokenIds, places_of
 
 MISCOUNTED = "the reply's token ids do not add up to its usage"
 
@@ -108,7 +108,7 @@ def truncated_prompt(kept_tokens: int, context: int) -> Reply:
 def through_first_stop(output_ids: TokenIds, stop_ids: list[int]) -> TokenIds:
     """Speculation accepts several tokens a step, and 0.5.9 can leave those past the stop token."""
     for stop_id in stop_ids:
-        if len(places := (output_ids == stop_id).nonzero()[0]):
+        if len(places := places_of(stop_id, output_ids)):
             output_ids = output_ids[: places[0] + 1]
     return output_ids
 
