@@ -66,3 +66,29 @@ async def test_ids_that_came_together_with_a_fault_are_not_lost(path, bad):
         assert (await anext(chunks)).ids == [5, 6, 7]
         with pytest.raises(Fault):
             await anext(chunks)
+
+
+def ending_with(path, listed, count):
+    """The last event of a reply, whose ids are this text."""
+    return next(events(path, [0] * count)).replace(msgspec.json.encode([0] * count), listed)
+
+
+@pytest.mark.parametrize("listed", [b"[0,-1,2147483647]", b"[ 0,\t-1 , 2147483647 ]"])
+async def test_ids_are_read_however_the_json_is_spaced(path, listed):
+    async with streaming(path, [ending_with(path, listed, 3)]) as chunks:
+        assert [chunk.ids async for chunk in chunks] == [[0, -1, 2**31 - 1]]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *(b"[1,2147483648]", b"[1,4294967301]", b"[1,-2147483649]", b"[1,18446744073709551621]"),
+        *(b"[1,2.5]", b"[1,2e1]", b'[1,"2"]', b"[1,null]", b"[1,true]", b"[1,[2]]", b"[[1,2]]"),
+        *(b"[1 2]", b"[1,,2]", b"[1,2,]", b"[1,2-3]", b"[1,-]", b'"1,2"', b'"[1,2]"', b"12", b"{}"),
+    ],
+)
+async def test_what_is_no_list_of_ids_is_a_fault_and_never_other_ids(path, bad):
+    async with streaming(path, [ending_with(path, bad, 2)]) as chunks:
+        with pytest.raises(Fault, match="not one of token ids"):
+            async for chunk in chunks:
+                assert not chunk.ids

@@ -12,7 +12,7 @@ from draftset.errors import DraftsetError
 from draftset.families.tokenizer import ChatTokenizer
 from draftset.gates.loops import is_stuck, loops
 from draftset.recipe.server import ServerSettings
-from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, TokenIds, as_ids
+from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, TokenIds
 from draftset.servers.chat import ChatEngine
 from draftset.servers.checkup import Checkup
 from draftset.servers.connection import Connection
@@ -131,7 +131,7 @@ class Target:
                 silence.reschedule(now() + longest_silence)
                 if 0 < chunk.prompt_tokens < len(prompt_ids):
                     return truncated_prompt(chunk.prompt_tokens, self._context)
-                ids = np.concatenate([ids, as_ids(chunk.ids)])
+                ids = np.concatenate([ids, chunk.array])
                 if chunk.finish:
                     ended = chunk
                 elif self._clock.monotonic() > until or is_stuck(ids, self._tokenizer.decode):

@@ -2,8 +2,8 @@
 
 import asyncio
 import copy
+import secrets
 import socket
-import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any, Self, TypeAlias, TypeVar
@@ -28,6 +28,7 @@ _Read: TypeAlias = tuple[int, *tuple[bytes, ...]]  # the status, and the events 
 _KEEP_ALIVE = 4  # SGLang closes an idle connection at 5 s
 _IDLE_SECONDS = 60  # some load balancers drop a flow that has been silent for four minutes
 _ERROR_CHARS = 300
+_DONE = b"data: [DONE]", b"data:[DONE]"
 _NETWORK_ERRORS = aiohttp.ClientError, OSError
 _FAULTS: dict[int, type[Fault]] = {
     **dict.fromkeys((400, 422), Invalid),
@@ -144,12 +145,12 @@ class Connection:
                     return
                 unended: list[bytes] = []  # a line can be megabytes long, and come in many reads
                 while data := await response.content.readany():
-                    *lines, rest = data.split(b"\n")
-                    if lines:
-                        lines[0], unended = b"".join([*unended, lines[0]]), []
-                    unended.append(rest)
-                    if events := [line[len(b"data:") :] for line in lines if _is_event(line)]:
-                        yield 200, *events
+                    unended.append(data)
+                    if b"\n" in data:
+                        events, rest = _events_in(b"".join(unended))
+                        unended = [rest] if rest else []
+                        if events:
+                            yield 200, *events
         except _NETWORK_ERRORS as error:
             raise self._disconnected(error) from None
 
@@ -157,13 +158,19 @@ class Connection:
         return Disconnected(self.redact(str(error) or type(error).__name__))
 
 
-def _is_event(line: bytes) -> bool:
-    return line.startswith(b"data:") and b"[DONE]" not in line[:12]
+def _events_in(data: bytes) -> tuple[list[bytes], bytes]:
+    """With what follows the last line. `split` would look at one byte at a time."""
+    events, start = [], 0
+    while (end := data.find(b"\n", start)) >= 0:
+        if data.startswith(b"data:", start) and not data.startswith(_DONE, start):
+            events.append(data[start + len(b"data:") : end])
+        start = end + 1
+    return events, data[start:]
 
 
 def own_request_id() -> str:
     """All are of one length, because SGLang aborts by prefix."""
-    return OWN_REQUEST + uuid.uuid4().hex
+    return OWN_REQUEST + secrets.token_hex(16)
 
 
 def _read(data: bytes, path: str, shape: type[T]) -> T:

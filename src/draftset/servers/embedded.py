@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from draftset.errors import InputError
+from draftset.records import as_ids
 from draftset.servers.engine import Fault
 from draftset.servers.id_routes import Chunk, IdRequest
 
@@ -109,7 +110,8 @@ class EmbeddedModel:
                 finish = "length" if made >= asked.max_tokens else None
                 finish = "stop" if last in stop_ids else finish
                 if not request.is_over and (finish or made - request.sent >= asked.interval):
-                    request.send(Chunk(ids[row, width + request.sent :].tolist(), finish=finish))
+                    new = as_ids(ids[row, width + request.sent :].tolist())
+                    request.send(Chunk(new, finish=finish))
                     request.sent = made
             done = [request.is_over or self._closed.is_set() for request in batch]
             return torch.tensor(done, device=ids.device)

@@ -1,17 +1,18 @@
 """The two ways in which a server takes ids in and gives ids out: SGLang's and vLLM's."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from pydantic import BaseModel
 
 from draftset.records import TokenIds
 from draftset.servers.connection import Connection
 from draftset.servers.engine import MISCOUNTED, Disconnected, Fault
+from draftset.servers.id_lists import EMPTY, NOT_IDS, NULL, IdList, read_ids
 
 IdPath: TypeAlias = Literal["/generate", "/v1/completions"]
 T = TypeVar("T")
@@ -28,12 +29,26 @@ class IdRequest(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    ids: Sequence[int]  # only those that are new
+    array: TokenIds  # only those that are new
     prompt_tokens: int = 0  # that the server took, if it says
     finish: str | None = None  # in the server's word; only the last chunk has one
     matched: object = None
     verify_steps: int = 0
     merged: int = 1  # of the server's chunks with ids, because they came together
+
+    @property
+    def ids(self) -> list[int]:
+        return list(self.array.tolist())
+
+
+class _Event(Struct):
+    """One of the server's chunks."""
+
+    ids: IdList  # only those that are new
+    prompt_tokens: int
+    finish: str | None = None
+    matched: object = None
+    verify_steps: int = 0
 
 
 class Route(Protocol):
@@ -53,7 +68,7 @@ class _Meta(Struct):
 
 class _Generated(Struct):
     meta_info: _Meta = msgspec.field(default_factory=_Meta)
-    output_ids: list[int] = []
+    output_ids: Raw = NULL
     error: Any = None
 
 
@@ -76,25 +91,25 @@ class GenerateRoute:
             params["stream_interval"] = max(2, request.interval // (4 if self.skips_chunks else 1))
         count = 0
 
-        def read(event: bytes) -> Chunk:
+        def read(event: bytes) -> _Event:
             nonlocal count
             generated = _decode(event, _Generated, self.connection)
-            meta, ids = generated.meta_info, generated.output_ids
+            meta, ids = generated.meta_info, IdList.of(generated.output_ids)
             ending = meta.finish_reason or {}
             if ending.get("status_code"):  # a refusal, once the stream has begun
                 raise self.connection.fault(ending["status_code"], str(ending.get("message")))
-            if not ending and len(ids) > meta.completion_tokens:
+            if not ending and ids.count > meta.completion_tokens:
                 # SGLang 1.0 sends the list that it is still adding to. The rest will come again.
-                del ids[meta.completion_tokens :]
+                ids = ids.first(meta.completion_tokens)
             new = meta.completion_tokens - count
-            if new >= 0 and len(ids) in (new, meta.completion_tokens):
-                ids, count = ids[len(ids) - new :], meta.completion_tokens
+            if new >= 0 and ids.count in (new, meta.completion_tokens):
+                ids, count = ids.last(new), meta.completion_tokens
             elif ending.get("type") == "abort":
-                ids = []
+                ids = EMPTY
             else:
                 raise Fault(MISCOUNTED)
             finish, matched = ending.get("type"), ending.get("matched")
-            return Chunk(ids, meta.prompt_tokens, finish, matched, meta.spec_verify_ct)
+            return _Event(ids, meta.prompt_tokens, finish, matched, meta.spec_verify_ct)
 
         has_ended = False
         async with aclosing(self.connection.events("/generate", body)) as reads:
@@ -107,8 +122,8 @@ class GenerateRoute:
 
 
 class _Choice(Struct):
-    token_ids: list[int] | None = None
-    prompt_token_ids: list[int] | None = None
+    token_ids: Raw = NULL
+    prompt_token_ids: Raw = NULL
     finish_reason: str | None = None
     matched_stop: int | str | None = None
 
@@ -163,35 +178,37 @@ class CompletionsRoute:
             body |= {"stream": True, "stream_interval": request.interval}
             body |= {"stream_options": {"include_usage": True}}
         count = prompt_tokens = steps = 0
-        final_ids: list[int] = []  # held back until the usage has come
+        final_ids: list[IdList] = []  # held back until the usage has come
         last: _Choice | None = None
         usage: _Usage | None = None
 
-        def read(event: bytes) -> Chunk:
+        def read(event: bytes) -> _Event:
             nonlocal count, prompt_tokens, steps, last, usage
-            ids: list[int] = []
+            ids = EMPTY
             completed = _decode(event, _Completed, self.connection)
             usage = completed.usage or usage
             for choice in completed.choices:
-                ids += choice.token_ids or ()
-                prompt_tokens = len(choice.prompt_token_ids or ()) or prompt_tokens
+                ids = ids.then(IdList.of(choice.token_ids))
+                prompt_tokens = prompt_tokens or IdList.of(choice.prompt_token_ids).count
                 last = choice if choice.finish_reason else last
-            count += len(ids)
+            count += ids.count
             steps = completed.metrics.verify_steps(count) if completed.metrics else steps
             if last:
-                final_ids.extend(ids)
-            return Chunk([] if last else ids, prompt_tokens)
+                final_ids.append(ids)
+            return _Event(EMPTY if last else ids, prompt_tokens)
 
         async with aclosing(self.connection.events("/v1/completions", body)) as reads:
             async for events in reads:
                 for chunk in _merged(map(read, events)):
-                    if chunk.ids or not last:
+                    if len(chunk.array) or not last:
                         yield chunk
         if last is None:
             raise Disconnected(_CUT_OFF)
         if usage and usage.completion_tokens != count:
             raise Fault(MISCOUNTED)
-        yield Chunk(final_ids, prompt_tokens, last.finish_reason, last.matched_stop, steps)
+        yield Chunk(
+            read_ids(final_ids), prompt_tokens, last.finish_reason, last.matched_stop, steps
+        )
 
 
 class IdRoute(BaseModel, frozen=True):
@@ -206,24 +223,26 @@ class IdRoute(BaseModel, frozen=True):
         return CompletionsRoute(connection, self.streams, model)
 
 
-def _merged(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def _merged(events: Iterator[_Event]) -> Iterator[Chunk]:
     """Those of one read as one, so that a client that has fallen behind has less to do. The one
     that ends the reply stays apart, and a fault comes after the ids that came before it."""
-    ids: list[int] = []
-    prompt_tokens = merged = 0
-    ends: list[Chunk] = []
+    lists: list[IdList] = []
+    prompt_tokens = 0
+    ends: list[_Event] = []
     try:
-        for chunk in chunks:
-            if chunk.finish:
-                ends.append(chunk)
+        for event in events:
+            if event.finish:
+                ends.append(event)
             else:
-                ids += chunk.ids
-                merged += len(chunk.ids) > 0
-                prompt_tokens = chunk.prompt_tokens or prompt_tokens
+                lists += [event.ids] if event.ids.count else []
+                prompt_tokens = event.prompt_tokens or prompt_tokens
     finally:
-        if ids or not ends:
-            yield Chunk(ids, prompt_tokens, merged=merged)
-    yield from ends
+        if lists or not ends:
+            yield Chunk(read_ids(lists), prompt_tokens, merged=len(lists))
+    for end in ends:
+        yield Chunk(
+            read_ids([end.ids]), end.prompt_tokens, end.finish, end.matched, end.verify_steps
+        )
 
 
 def _decode(event: bytes, shape: type[T], connection: Connection) -> T:
@@ -231,7 +250,7 @@ def _decode(event: bytes, shape: type[T], connection: Connection) -> T:
     try:
         decoded = msgspec.json.decode(event, type=shape)
     except msgspec.DecodeError as error:
-        raise Fault(f"the reply is not one of token ids: {error}") from None
+        raise Fault(f"{NOT_IDS}: {error}") from None
     if problem := getattr(decoded, "error", None):
         details = problem if isinstance(problem, dict) else {"message": problem, "code": 500}
         raise connection.fault(details.get("code", 400), str(details.get("message")))

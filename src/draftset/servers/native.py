@@ -9,7 +9,7 @@ from msgspec import structs
 from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.gates.loops import is_stuck
 from draftset.recipe.sampling import has_penalty
-from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply, as_ids
+from draftset.records import CONTEXT_MARGIN, NO_IDS, Call, Reply
 from draftset.servers.engine import (
     MISCOUNTED,
     UNWATCHED,
@@ -94,8 +94,8 @@ class NativeEngine:
                     raise _PromptCut(chunk.prompt_tokens)
                 if chunk.prompt_tokens > len(input_ids):
                     raise Fault(MISCOUNTED)
-                if len(chunk.ids) and not has_stopped:
-                    new = through_first_stop(as_ids(chunk.ids), stop_ids)
+                if len(chunk.array) and not has_stopped:
+                    new = through_first_stop(chunk.array, stop_ids)
                     ids, has_stopped = np.concatenate([ids, new]), new[-1] in stop_ids
                 if chunk.finish in (None, "abort") and not has_stopped:
                     watch.see(so_far := Reply("length", prompt_ids, ids))
