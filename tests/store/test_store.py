@@ -93,6 +93,49 @@ def test_a_reply_that_a_full_disk_refuses_is_sealed_from_memory(filled, records,
     assert filled.plans()["a"].to_generate == 0
 
 
+@pytest.mark.parametrize("synced", [0, 4, 10])
+def test_a_seal_stores_each_reply_once_and_in_order_wherever_the_last_sync_fell(
+    project, records, synced
+):
+    journal_holding(project, records[:1]).unlink()
+    store = project.store
+    for part in records[:synced], records[synced:]:
+        store.journal.sync()
+        for record in part:
+            store.journal.append(record)
+    store.journal.seal()
+    assert list(store.segments.all_of(list(store.snapshot()))) == records
+    assert not list(store.journal.unsealed())
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_replies_that_a_seal_cannot_store_are_flushed_or_else_kept_in_memory(
+    project, records, monkeypatch, is_lost
+):
+    journal_holding(project, records[:1]).unlink()
+    store, flushed = project.store, []
+    for record in records:
+        store.journal.append(record)
+
+    def refuse(*_):
+        raise TransientError("The storage is away.")
+
+    def flush(descriptor):
+        flushed.append(os.fstat(descriptor).st_size)
+        if is_lost:
+            os.ftruncate(descriptor, 0)
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    size = next(store.local.glob("*.journal")).stat().st_size
+    with monkeypatch.context() as patch, pytest.raises(TransientError):
+        patch.setattr(Segments, "write", refuse)
+        patch.setattr(os, "fsync", flush)
+        store.journal.seal()
+    assert flushed == [size]
+    store.journal.seal()
+    assert list(store.segments.all_of(list(store.snapshot()))) == records
+
+
 def test_planning_reads_no_tokens_and_with_the_cache_no_segment(filled, monkeypatch):
     asked, read = [], Segments.read_whole
     monkeypatch.setattr(Segments, "read", None)

@@ -8,8 +8,9 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -34,7 +35,7 @@ class Journal:
         self._segments = segments
         self._ours: dict[Path, int] = {}  # descriptors
         self._current: int | None = None
-        self._size = 0
+        self._size = self._synced_size = 0
         self._unsynced: list[PackedAttempt] = []
         self._unwritten: list[PackedAttempt] = []
         self._appending = threading.Lock()
@@ -63,7 +64,7 @@ class Journal:
         """NFS tells only now that a write failed. Such attempts are sealed from memory."""
         with self._sealing:
             with self._appending:
-                descriptor, count = self._current, len(self._unsynced)
+                descriptor, size, count = self._current, self._size, len(self._unsynced)
             try:
                 if descriptor is not None and count:
                     os.fsync(descriptor)
@@ -74,21 +75,25 @@ class Journal:
             with self._appending:
                 if descriptor == self._current:
                     del self._unsynced[:count]
+                    self._synced_size = size
 
     def seal(self) -> None:
-        """Turn what was appended here into segments. Safe to repeat."""
+        """Turn what was appended here into segments. Safe to repeat. What came since the last
+        `sync` is taken from memory, so a busy run's journal is neither flushed nor read back."""
         with self._sealing:
             with self._appending:
-                finished, last, unsynced = dict(self._ours), self._current, self._unsynced
-                self._current, self._size, self._unsynced = None, 0, []
+                finished, last, synced_size = dict(self._ours), self._current, self._synced_size
+                unsynced = self._leave_the_file()
             try:
+                for path, descriptor in finished.items():
+                    if descriptor == last:
+                        self._seal_file(path, descriptor, synced_size, unsynced)
+                    else:
+                        self._seal_file(path, descriptor)
+            except BaseException:
                 if last is not None:
-                    os.fsync(last)
-            except OSError:
-                with self._appending:
-                    self._unwritten += unsynced
-            for path, descriptor in finished.items():
-                self._seal_file(path, descriptor)
+                    self._keep_for_later(last, unsynced)
+                raise
             if unwritten := list(self._unwritten):
                 self._segments.write(f"{new_name()}.parquet", unwritten)
                 with self._appending:
@@ -116,9 +121,22 @@ class Journal:
                 self._segments.write(name, attempts)
             yield path
 
-    def _seal_file(self, path: Path, descriptor: int) -> None:
+    def _keep_for_later(self, descriptor: int, unsynced: list[PackedAttempt]) -> None:
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            with self._appending:
+                self._unwritten += unsynced
+
+    def _seal_file(
+        self,
+        path: Path,
+        descriptor: int,
+        end: int | None = None,
+        rest: Iterable[PackedAttempt] = (),
+    ) -> None:
         with open(descriptor, "rb", closefd=False) as file:
-            self._segments.write(f"{path.stem}.parquet", _frames(file))
+            self._segments.write(f"{path.stem}.parquet", chain(_frames(file, end), rest))
         path.unlink(missing_ok=True)
         with self._appending:
             del self._ours[path]
@@ -138,8 +156,13 @@ class Journal:
 
     def _distrust_the_file(self) -> None:
         """Nothing may follow a torn frame."""
-        self._unwritten += self._unsynced
-        self._current, self._size, self._unsynced = None, 0, []
+        self._unwritten += self._leave_the_file()
+
+    def _leave_the_file(self) -> list[PackedAttempt]:
+        """Gives its attempts that are not known to be on the disk."""
+        unsynced = self._unsynced
+        self._current, self._size, self._synced_size, self._unsynced = None, 0, 0, []
+        return unsynced
 
     def _failure(self, error: OSError) -> TransientError:
         return TransientError(
@@ -153,12 +176,12 @@ def _read(path: Path) -> Iterator[PackedAttempt]:
         yield from _frames(file)
 
 
-def _frames(file: IO[bytes]) -> Iterator[PackedAttempt]:
-    size = file.seek(0, os.SEEK_END)
+def _frames(file: IO[bytes], end: int | None = None) -> Iterator[PackedAttempt]:
+    end = file.seek(0, os.SEEK_END) if end is None else end
     file.seek(0)
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         length, checksum = _HEADER.unpack(header)
-        if not 0 < length <= size - file.tell():
+        if not 0 < length <= end - file.tell():
             return
         if zlib.crc32(payload := file.read(length)) == checksum:
             yield _decode(payload)

@@ -148,8 +148,9 @@ def packed_attempts(table: pa.Table) -> list[PackedAttempt]:
 
 
 def _table(attempts: list[PackedAttempt], names: Sequence[str]) -> pa.Table:
-    columns = {name: [getattr(each, name) for each in attempts] for name in names}
-    return pa.table(columns, pa.schema(map(_SCHEMA.field, names)))
+    fields = zip(*map(msgspec.structs.astuple, attempts), strict=True)
+    columns = dict(zip(PackedAttempt.__struct_fields__, fields, strict=True))
+    return pa.table({name: columns[name] for name in names}, pa.schema(map(_SCHEMA.field, names)))
 
 
 def _completed(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
