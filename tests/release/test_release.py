@@ -107,7 +107,8 @@ def test_validation_goes_by_the_first_question_and_is_stable_as_data_grows(proje
     assert held_out <= questions("validation")
 
 
-def test_token_counts_are_of_supervised_training_tokens(filled):
+def test_token_counts_are_of_supervised_training_tokens(filled, monkeypatch):
+    monkeypatch.setattr("draftset.release.scatter._COUNTED_AT_ONCE", 37)
     release = filled.publish()
     expected = {}
     for row in rows_in(release, "train"):

@@ -12,6 +12,7 @@ from draftset.release.scatter import PILE_SCHEMA, ids_of, mask_of
 from draftset.storage import Folder, read_ahead
 
 _GROUP_TOKENS = 1_000_000  # what a reader has to hold at once
+_BATCH_TOKENS = 16_384  # encoded together; Arrow's 1,024 take a tenth longer
 
 
 def gather(shard: int, piles: list[str], scratch: Folder) -> pa.Table:
@@ -39,8 +40,9 @@ def write_shard(rows: pa.Table, path: Path) -> None:
         path,
         ROW_SCHEMA,
         compression="zstd",
-        use_dictionary=["dataset", "variant", "finish_reason", "loss_mask.list.element"],
+        use_dictionary=["dataset", "variant", "finish_reason"],
         write_statistics=False,
+        write_batch_size=_BATCH_TOKENS,
     ) as writer:
         for start, end in pairwise(edges):
             writer.write_table(rows[start:end])

@@ -24,7 +24,8 @@ from draftset.storage import Folder, read_ahead
 from draftset.store.attempts import IndexedAttempt, to_ids
 from draftset.store.segments import Segments
 
-_PILE_TOKENS = 6_000_000  # each takes some 35 bytes while its pile is sorted and counted
+_PILE_TOKENS = 6_000_000  # each takes some 20 bytes while its pile is sorted and counted
+_COUNTED_AT_ONCE = 500_000  # tokens, whose copies then stay in the CPU's cache
 _GROUPS_AT_ONCE = 2
 _ID_COLUMNS = ["prompt_ids", "output_ids"]
 
@@ -79,9 +80,11 @@ def scatter(ledger: Ledger, layout: Layout, segments: Segments, scratch: Folder)
     counts = np.zeros(0, np.int64)
     piles: list[str] = []
     for pile in _piles(planned, segments):
-        counts = _add_counts(counts, pile.filter(pc.field("shard") < layout.train_shards))
+        batch = pile.sort_by("shard").combine_chunks().to_batches()[0]
+        edges = np.searchsorted(batch["shard"].to_numpy(), np.arange(layout.shards + 1))
+        counts = _add_counts(counts, batch[: edges[layout.train_shards]])
         piles.append(f"{prefix}-{len(piles)}.arrow")
-        _write_pile(pile, layout, scratch, piles[-1])
+        _write_pile([batch[start:end] for start, end in pairwise(edges)], scratch, piles[-1])
     tokens = np.flatnonzero(counts).astype(np.int32)
     names = pa.repeat(ledger.name, len(tokens))
     token_counts = pa.table({"dataset": names, "token": tokens, "count": counts[tokens]})
@@ -96,15 +99,15 @@ def scatter(ledger: Ledger, layout: Layout, segments: Segments, scratch: Folder)
     )
 
 
-def mask_of(runs: pa.ChunkedArray) -> np.ndarray:
+def mask_of(runs: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """The loss masks of these rows, end to end. Every row has an even number of runs."""
     lengths = pc.list_flatten(runs).to_numpy()
     return np.repeat(np.tile(np.array([0, 1], np.uint8), len(lengths) // 2), lengths)
 
 
-def ids_of(ids: pa.ChunkedArray) -> np.ndarray:
+def ids_of(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """The token ids of these rows, end to end."""
-    joined = ids.combine_chunks()
+    joined = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     offsets = np.frombuffer(joined.buffers()[1], np.int64)[joined.offset :]
     return to_ids(joined.buffers()[2][int(offsets[0]) : int(offsets[len(joined)])])
 
@@ -162,29 +165,30 @@ def _piles(planned: dict[str, dict[int, list[_Planned]]], segments: Segments) ->
 def _with_ids(rows: list[_Planned], stored: pa.Table) -> pa.Table:
     *columns, _ = zip(*rows, strict=True)
     ids = pc.binary_join_element_wise(stored["prompt_ids"], stored["output_ids"], b"")
-    ids = ids.cast(pa.large_binary()).combine_chunks()
+    ids = ids.cast(pa.large_binary())
     table = pa.table([*columns, ids], schema=PILE_SCHEMA)
     if not pc.all(pc.equal(pc.binary_length(ids), pc.multiply(table["seq_len"], 4))).as_py():
         raise DraftsetError("The store's index disagrees with its segments. Remove index.parquet.")
     return table
 
 
-def _add_counts(counts: np.ndarray, rows: pa.Table) -> np.ndarray:
+def _add_counts(counts: np.ndarray, rows: pa.RecordBatch) -> np.ndarray:
     if not len(rows):
         return counts
-    supervised = ids_of(rows["ids"])[mask_of(rows["runs"]).view(np.bool_)]
-    added = np.bincount(supervised, minlength=len(counts))
-    added[: len(counts)] += counts
-    return added
+    ids, is_supervised = ids_of(rows["ids"]), mask_of(rows["runs"]).view(np.bool_)
+    for start in range(0, len(ids), _COUNTED_AT_ONCE):
+        part = slice(start, start + _COUNTED_AT_ONCE)
+        added = np.bincount(ids[part][is_supervised[part]], minlength=len(counts))
+        added[: len(counts)] += counts
+        counts = added
+    return counts
 
 
-def _write_pile(pile: pa.Table, layout: Layout, scratch: Folder, name: str) -> None:
-    batch = pile.sort_by("shard").combine_chunks().to_batches()[0]
-    edges = np.searchsorted(batch["shard"].to_numpy(), np.arange(layout.shards + 1))
+def _write_pile(shards: list[pa.RecordBatch], scratch: Folder, name: str) -> None:
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with (
         scratch.writing(name) as draft,
         pa.ipc.new_file(str(draft), PILE_SCHEMA, options=options) as writer,
     ):
-        for start, end in pairwise(edges):
-            writer.write_batch(batch[start:end])
+        for rows in shards:
+            writer.write_batch(rows)
