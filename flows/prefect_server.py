@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from draftset.errors import DraftsetError
@@ -82,13 +82,10 @@ class _OwnServer:
         self._process = self._start()
 
     def wait_until_ready(self) -> None:
-        give_up = time.monotonic() + _START_SECONDS
-        while _problem():
-            if self._process.poll() is not None or time.monotonic() > give_up:
-                self._log.seek(0)
-                tail = self._log.read().decode(errors="replace")[-1500:]
-                raise DraftsetError(f"The local Prefect server did not start:\n{tail}")
-            time.sleep(0.2)
+        if not self._answers():
+            self._log.seek(0)
+            tail = self._log.read().decode(errors="replace")[-1500:]
+            raise DraftsetError(f"The local Prefect server did not start:\n{tail}")
         if self._settings is not _TEMPORARY:
             threading.Thread(target=self._keep_alive, daemon=True).start()
 
@@ -99,6 +96,17 @@ class _OwnServer:
                 self._process.communicate(timeout=5)  # closing its input ends it
             except subprocess.TimeoutExpired:
                 self._process.kill()
+
+    def _answers(self) -> bool:
+        """Prefect's client would go on asking a server that has died for ten minutes."""
+        give_up = time.monotonic() + _START_SECONDS
+        with socket.create_connection(self._listener.getsockname()) as asking:
+            asking.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
+            asking.settimeout(0.2)
+            while self._process.poll() is None and time.monotonic() < give_up:
+                with suppress(TimeoutError, ConnectionError):
+                    return bool(asking.recv(1024))
+        return False
 
     def _start(self) -> subprocess.Popen[bytes]:
         descriptor = self._listener.fileno()
@@ -131,15 +139,12 @@ def _with_ui(url: str) -> dict[str, str]:
     }
 
 
-def _problem() -> Exception | None:
+def _require_reachable(url: str) -> None:
     from prefect import get_client
 
     with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
-        return client.api_healthcheck()
-
-
-def _require_reachable(url: str) -> None:
-    if problem := _problem():
+        problem = client.api_healthcheck()
+    if problem:
         raise DraftsetError(
             f"Cannot reach the Prefect API at {url.rpartition('@')[2]}: {problem}\n"
             "  Start it, or unset PREFECT_API_URL to use a temporary one."
