@@ -81,7 +81,7 @@ def two_servers(bench):
 def cpu(bench):
     """Client CPU per 2,000-token reply. For draftset, gates and the release are included."""
     prompts, rounds = bench.scaled(10_000), {kind: [] for kind in bench.clients}
-    for number in range(3):
+    for number in range(5):
         # In turns, and in alternating order, because the cores' speed drifts.
         for kind in bench.clients[:: -1 if number % 2 else 1]:
             with bench.server(kind, slots=256, reply_tokens=2000) as server:
