@@ -33,6 +33,7 @@ from draftset.store.disowned import Period, parts
 logger = logging.getLogger(__name__)
 
 _READ_AHEAD = 256
+_ANNOUNCED = 32  # conversations at a time; nothing else runs while their prompts are rendered
 
 
 class Tripped(DraftsetError):
@@ -120,7 +121,7 @@ class Feed:
         self.has_gaps |= last >= disowned.since
 
     async def _begin_all(self, redo: Redo) -> None:
-        async for missing in _read_ahead(self._missing(redo)):
+        async for missing in _read_ahead(self._missing(redo), self._announce):
             if not await self._budget.has_room(missing.tokens_ahead):
                 break
             if redo.refreshes and not missing.samples[0].walks[0].is_refresh:
@@ -132,6 +133,12 @@ class Feed:
                 if not redo.refreshes:
                     self._went_first[sample.name] = sample.stored_tokens
                 await self._begin(sample, may_wait=redo.refreshes)
+
+    def _announce(self, upcoming: list[_Missing]) -> None:
+        walks = (walk for missing in upcoming for each in missing.samples for walk in each.walks)
+        first_turns = (walk for walk in walks if walk.turns.turn == 0 and not walk.begun)
+        if engine := next((each.engine for each in self._fleet.present), None):
+            engine.expect(walk.call(None, self._family) for walk in first_turns)
 
     def _revise_total(self, upcoming: _Missing) -> None:
         """A plan can only guess how many conversations fill a budget."""
@@ -309,7 +316,9 @@ def _is_being_stopped() -> bool:
     return bool((task := asyncio.current_task()) and task.cancelling())
 
 
-async def _read_ahead(items: Iterator[_Missing]) -> AsyncIterator[_Missing]:
+async def _read_ahead(
+    items: Iterator[_Missing], announce: Callable[[list[_Missing]], None]
+) -> AsyncIterator[_Missing]:
     """In a thread, because passing over a million stored conversations takes a while."""
 
     def start() -> asyncio.Future[list[_Missing]]:
@@ -318,5 +327,7 @@ async def _read_ahead(items: Iterator[_Missing]) -> AsyncIterator[_Missing]:
     upcoming = start()
     while chunk := await upcoming:
         upcoming = start()
-        for item in chunk:
+        for place, item in enumerate(chunk):
+            if place % _ANNOUNCED == 0:
+                announce(chunk[place : place + _ANNOUNCED])
             yield item

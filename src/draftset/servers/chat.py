@@ -1,5 +1,6 @@
 """The chat engine: the server renders and parses, and gives the ids beside the fields."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,9 @@ class ChatEngine:
         self._model = model
         self._tokenizer = tokenizer
         self._context = context
+
+    def expect(self, calls: Iterable[Call]) -> None:
+        """The server renders them."""
 
     async def generate(
         self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED

@@ -1,6 +1,6 @@
 """What every engine offers, and the ways in which a request to a server can go wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from draftset.records import Call, FinishReason, Reply, TokenIds, places_of
@@ -22,6 +22,9 @@ UNWATCHED = Watch()
 class Engine(Protocol):
     takes_ids: bool  # so it can go on from a reply's last token
     streams: bool
+
+    def expect(self, calls: Iterable[Call]) -> None:
+        """These are soon to be made, on this server or on another."""
 
     async def generate(
         self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED

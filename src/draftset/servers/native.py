@@ -1,6 +1,6 @@
 """The native engine: we render and parse, and the model turns ids into ids."""
 
-import asyncio
+from collections.abc import Iterable
 from contextlib import aclosing
 
 import numpy as np
@@ -21,6 +21,7 @@ from draftset.servers.engine import (
     too_long,
     truncated_prompt,
 )
+from draftset.servers.foresight import foresee
 from draftset.servers.id_routes import IdRequest, Route
 from draftset.servers.rendering import OurTemplate, Render
 
@@ -41,6 +42,10 @@ class NativeEngine:
         self._context = context
         self._render = render or OurTemplate(tokenizer)
 
+    def expect(self, calls: Iterable[Call]) -> None:
+        if isinstance(self._render, OurTemplate):
+            foresee(calls, self._tokenizer)
+
     async def generate(
         self, call: Call, begun: Reply | None = None, watch: Watch = UNWATCHED
     ) -> Reply:
@@ -51,7 +56,6 @@ class NativeEngine:
         fits = self._context - CONTEXT_MARGIN - len(reply.prompt_ids)
         if fits < 1 and not begun:
             return too_long(len(reply.prompt_ids), self._context)
-        await asyncio.sleep(0)  # a batch that is rendered first and then sent costs less CPU
         try:
             reply = await self._grow(call, reply, min(fits, call.max_tokens), watch)
         except Invalid as refusal:

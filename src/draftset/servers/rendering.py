@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import msgspec
 from msgspec import Struct, structs
 from pydantic import BaseModel
 
@@ -14,11 +13,11 @@ from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, Message, TokenIds, Tool, as_ids
 from draftset.servers.connection import Connection
 from draftset.servers.engine import Fault, Invalid, TooLarge
+from draftset.servers.foresight import SHORT_BYTES, foreseen, shown_in
 from draftset.servers.requests import prompt_fields
 
 WORKER_SECONDS = 10  # before another worker is asked
 _REST_SECONDS = 60
-_QUICKLY_RENDERED_BYTES = 2000
 _PLAIN: list[Message] = [{"role": "user", "content": "Hello"}]
 
 # It raises a TemplateError if the template refuses the conversation, or else a Fault.
@@ -48,8 +47,9 @@ class OurTemplate:
     async def __call__(self, call: Call) -> TokenIds:
         if self.tool_style and call.tools:
             call = structs.replace(call, tools=list(map(self.tool_style, call.tools)))
-        if len(msgspec.json.encode((call.messages, call.tools))) < _QUICKLY_RENDERED_BYTES:
-            return self.tokenizer.prompt_ids(call)
+        if len(shown := shown_in(call)) < SHORT_BYTES:
+            ids = foreseen(self.tokenizer).get(shown)
+            return self.tokenizer.prompt_ids(call) if ids is None else ids
         # A long agent trace takes a tenth of a second to tokenize.
         return await asyncio.to_thread(self.tokenizer.prompt_ids, call)
 
