@@ -105,7 +105,7 @@ class _OwnServer:
             asking.settimeout(0.2)
             while self._process.poll() is None and time.monotonic() < give_up:
                 with suppress(TimeoutError, ConnectionError):
-                    return bool(asking.recv(1024))
+                    return asking.recv(1024).startswith(b"HTTP/1.1 200")
         return False
 
     def _start(self) -> subprocess.Popen[bytes]:

@@ -136,6 +136,16 @@ def test_replies_that_a_seal_cannot_store_are_flushed_or_else_kept_in_memory(
     assert list(store.segments.all_of(list(store.snapshot()))) == records
 
 
+def test_the_journal_is_flushed_before_an_upload_that_may_hang(project, records, monkeypatch):
+    store, steps = project.store, []
+    store.journal.append(records[0])
+    monkeypatch.setattr(store.segments.folder, "is_local", False)
+    monkeypatch.setattr(os, "fsync", lambda _: steps.append("flush"))
+    monkeypatch.setattr(Segments, "write", lambda _, name, attempts: steps.extend(attempts))
+    store.journal.seal()
+    assert steps == ["flush", records[0]]
+
+
 def test_planning_reads_no_tokens_and_with_the_cache_no_segment(filled, monkeypatch):
     asked, read = [], Segments.read_whole
     monkeypatch.setattr(Segments, "read", None)

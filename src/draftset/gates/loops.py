@@ -28,6 +28,7 @@ def loops(ids: TokenIds, text: str = "", *, cut: bool) -> bool:
             continue
         periods, width = _periods(raw, at, _ANCHOR_TOKENS), min(at, _WIDE_ANCHOR)
         # The wide anchor finds a long period even when its last few tokens recur within it.
+        # Short of the limit, the narrow one has found every period that a wider one could.
         if len(periods) == _PERIODS_TRIED or width < _ANCHOR_TOKENS:
             periods += _periods(raw, at + _ANCHOR_TOKENS - width, width)
         for period in periods:

@@ -33,7 +33,7 @@ from draftset.store.disowned import Period, parts
 logger = logging.getLogger(__name__)
 
 _READ_AHEAD = 256
-_ANNOUNCED = 32  # conversations at a time; nothing else runs while their prompts are rendered
+_FORESEEN = 32  # conversations at a time; nothing else runs while their prompts are rendered
 
 
 class Tripped(DraftsetError):
@@ -121,7 +121,7 @@ class Feed:
         self.has_gaps |= last >= disowned.since
 
     async def _begin_all(self, redo: Redo) -> None:
-        async for missing in _read_ahead(self._missing(redo), self._announce):
+        async for missing in _read_ahead(self._missing(redo), self._foresee):
             if not await self._budget.has_room(missing.tokens_ahead):
                 break
             if redo.refreshes and not missing.samples[0].walks[0].is_refresh:
@@ -134,11 +134,12 @@ class Feed:
                     self._went_first[sample.name] = sample.stored_tokens
                 await self._begin(sample, may_wait=redo.refreshes)
 
-    def _announce(self, upcoming: list[_Missing]) -> None:
-        walks = (walk for missing in upcoming for each in missing.samples for walk in each.walks)
+    def _foresee(self, upcoming: list[_Missing]) -> None:
+        """A conversation's samples all begin with the same call."""
+        walks = (missing.samples[-1].walks[0] for missing in upcoming)
         first_turns = (walk for walk in walks if walk.turns.turn == 0 and not walk.begun)
         if engine := next((each.engine for each in self._fleet.present), None):
-            engine.expect(walk.call(None, self._family) for walk in first_turns)
+            engine.foresee(walk.call(None, self._family) for walk in first_turns)
 
     def _revise_total(self, upcoming: _Missing) -> None:
         """A plan can only guess how many conversations fill a budget."""
@@ -317,7 +318,7 @@ def _is_being_stopped() -> bool:
 
 
 async def _read_ahead(
-    items: Iterator[_Missing], announce: Callable[[list[_Missing]], None]
+    items: Iterator[_Missing], foresee: Callable[[list[_Missing]], None]
 ) -> AsyncIterator[_Missing]:
     """In a thread, because passing over a million stored conversations takes a while."""
 
@@ -328,6 +329,6 @@ async def _read_ahead(
     while chunk := await upcoming:
         upcoming = start()
         for place, item in enumerate(chunk):
-            if place % _ANNOUNCED == 0:
-                announce(chunk[place : place + _ANNOUNCED])
+            if place % _FORESEEN == 0:
+                foresee(chunk[place : place + _FORESEEN])
             yield item

@@ -111,7 +111,7 @@ class ChatEngine:
         self._tokenizer = tokenizer
         self._context = context
 
-    def expect(self, calls: Iterable[Call]) -> None:
+    def foresee(self, calls: Iterable[Call]) -> None:
         """The server renders them."""
 
     async def generate(

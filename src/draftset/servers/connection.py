@@ -159,7 +159,7 @@ class Connection:
 
 
 def _events_in(data: bytes) -> tuple[list[bytes], bytes]:
-    """With what follows the last line. `split` would look at one byte at a time."""
+    """With the unfinished last line. `split` would look at one byte at a time."""
     events, start = [], 0
     while (end := data.find(b"\n", start)) >= 0:
         if data.startswith(b"data:", start) and not data.startswith(_DONE, start):

@@ -23,7 +23,7 @@ class Engine(Protocol):
     takes_ids: bool  # so it can go on from a reply's last token
     streams: bool
 
-    def expect(self, calls: Iterable[Call]) -> None:
+    def foresee(self, calls: Iterable[Call]) -> None:
         """These are soon to be made, on this server or on another."""
 
     async def generate(

@@ -12,13 +12,13 @@ from draftset.families.tokenizer import ChatTokenizer, TemplateError
 from draftset.records import Call, TokenIds
 
 SHORT_BYTES = 2000  # a longer prompt is rendered in a thread
-_KEPT = 2048  # prompts. Each dataset is a batch ahead.
+_KEPT = 4096  # prompts. Each dataset is a batch ahead, and one that is pushed out is made again.
 
 _shown = msgspec.json.Encoder().encode
 
 
 def shown_in(call: Call) -> bytes:
-    """All that the template is given."""
+    """All that the template is given. One that reads the date gets that of the batch."""
     return _shown((call.messages, call.tools, call.template_options))
 
 
@@ -37,5 +37,6 @@ def foresee(calls: Iterable[Call], tokenizer: ChatTokenizer) -> None:
                 texts[shown] = tokenizer.render(call)
     for shown, text in texts.items():
         prompts[shown] = tokenizer.encode(text)
+        prompts.move_to_end(shown)
     while len(prompts) > _KEPT:
         prompts.popitem(last=False)

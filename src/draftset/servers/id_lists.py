@@ -37,8 +37,8 @@ class IdList(Struct, frozen=True, gc=False):
         return IdList(b",".join([self.text, more.text]), self.count + more.count)
 
     def first(self, count: int) -> "IdList":
-        if count <= 0:
-            return EMPTY
+        if not 0 < count < self.count:
+            return self if count > 0 else EMPTY
         return IdList(self.text.rsplit(b",", self.count - count)[0], count)
 
     def last(self, count: int) -> "IdList":

@@ -42,7 +42,7 @@ class NativeEngine:
         self._context = context
         self._render = render or OurTemplate(tokenizer)
 
-    def expect(self, calls: Iterable[Call]) -> None:
+    def foresee(self, calls: Iterable[Call]) -> None:
         if isinstance(self._render, OurTemplate):
             foresee(calls, self._tokenizer)
 

@@ -81,6 +81,9 @@ class Journal:
         """Turn what was appended here into segments. Safe to repeat. What came since the last
         `sync` is taken from memory, so a busy run's journal is neither flushed nor read back."""
         with self._sealing:
+            if not self._segments.folder.is_local:  # an upload can hang for minutes
+                with suppress(TransientError):
+                    self.sync()
             with self._appending:
                 finished, last, synced_size = dict(self._ours), self._current, self._synced_size
                 unsynced = self._leave_the_file()
@@ -92,7 +95,7 @@ class Journal:
                         self._seal_file(path, descriptor)
             except BaseException:
                 if last is not None:
-                    self._keep_for_later(last, unsynced)
+                    self._flush_or_hold(last, unsynced)
                 raise
             if unwritten := list(self._unwritten):
                 self._segments.write(f"{new_name()}.parquet", unwritten)
@@ -121,7 +124,7 @@ class Journal:
                 self._segments.write(name, attempts)
             yield path
 
-    def _keep_for_later(self, descriptor: int, unsynced: list[PackedAttempt]) -> None:
+    def _flush_or_hold(self, descriptor: int, unsynced: list[PackedAttempt]) -> None:
         try:
             os.fsync(descriptor)
         except OSError:
