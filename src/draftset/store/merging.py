@@ -10,7 +10,7 @@ from typing import NamedTuple
 from draftset.store.attempts import AttemptHead, Judge, PackedAttempt, judged_again
 from draftset.store.segments import Segments, new_name
 
-SMALL_BYTES = 16 << 20
+SMALL_BYTES = 8 << 20  # less than a full journal shrinks to, so a busy run is not rewritten
 _FULL_BYTES = 64 << 20
 
 
