@@ -49,7 +49,7 @@ def _split_tool_calls(
         if wrapper not in family.tool_call_pattern.replace("\\", ""):  # not each call's own
             leftover = leftover.replace(wrapper, "", 1)
     is_whole = bool(calls) and not _is_cut(matches[-1], calls[-1])
-    if not is_whole or any(marker in leftover for marker in family.tool_markers):
+    if not is_whole or has_any(family.tool_markers, leftover):
         return answer, ()
     return content + leftover, calls
 

@@ -14,12 +14,10 @@ from draftset.records import Call, TokenIds
 SHORT_BYTES = 2000  # a longer prompt is rendered in a thread
 _KEPT = 4096  # prompts. Each dataset is a batch ahead, and one that is pushed out is made again.
 
-_shown = msgspec.json.Encoder().encode
-
 
 def shown_in(call: Call) -> bytes:
     """All that the template is given. One that reads the date gets that of the batch."""
-    return _shown((call.messages, call.tools, call.template_options))
+    return msgspec.json.encode((call.messages, call.tools, call.template_options))
 
 
 @lru_cache(1)

@@ -233,9 +233,10 @@ def _merged(events: Iterator[_Event]) -> Iterator[Chunk]:
         for event in events:
             if event.finish:
                 ends.append(event)
-            else:
-                lists += [event.ids] if event.ids.count else []
-                prompt_tokens = event.prompt_tokens or prompt_tokens
+                continue
+            if event.ids.count:
+                lists.append(event.ids)
+            prompt_tokens = event.prompt_tokens or prompt_tokens
     finally:
         if lists or not ends:
             yield Chunk(read_ids(lists), prompt_tokens, merged=len(lists))
